@@ -1,0 +1,58 @@
+"""The command line: picks a command, then imports only what that command needs."""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from fewforge.errors import InputError
+
+LIGHTNING_COMMANDS = {
+    "fit": "train one stage from a config",
+    "validate": "validate one stage on held-out base classes",
+    "test": "test one stage",
+    "predict": "write one stage's outputs",
+}
+COMMANDS = {
+    "teach": "turn class folders into a saved model",
+    "classify": "label files or folders with a saved model",
+    "score": "measure a saved model on labelled folders",
+    "extract": "turn images or videos into a feature file",
+    "evaluate": "score a method beside its baseline on a feature file",
+    "pipeline": "run all stages of an experiment",
+    "reproduce": "make the tables and figures of both papers",
+    "download": "fetch, check and unpack a data set",
+    "dashboard": "create the W&B dashboard",
+    "demo": "run everything on pictures and clips drawn on the spot",
+    **LIGHTNING_COMMANDS,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="fewforge",
+        description="Teach a classifier new classes from a few images or videos.",
+        epilog="commands:\n" + "\n".join(f"  {name:<10} {job}" for name, job in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see `fewforge COMMAND --help`")
+    command = parser.parse_args(argv[:1] or ["--help"]).command
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("fewforge").setLevel(logging.INFO)
+    module, arguments = ("stage", argv) if command in LIGHTNING_COMMANDS else (command, argv[1:])
+    try:
+        return importlib.import_module(f"commands.{module}").main(arguments) or 0
+    except BrokenPipeError:
+        return 141
+    except (InputError, OSError) as error:
+        print(f"fewforge {command}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,240 @@
+"""`fit`, `validate`, `test` and `predict`: LightningCLI for any one stage."""
+
+import logging
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import Namespace
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import RichProgressBar
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.utilities import rank_zero_only
+from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+
+from datamodules.few_shot import FewShotData
+from fewforge.errors import InputError
+from fewforge.files import locked, written_whole
+from fewforge.hardware import best_device, has_fast_bf16
+from lightning_modules.callbacks import CHECKPOINT_NAME, ResumePoint, WholeCheckpointIO, read_checkpoint
+from lightning_modules.stage import Stage, TrainedStage
+
+log = logging.getLogger("fewforge.stage")
+
+# The trainer settings that change a result. The others may differ without making a stage stale.
+RESULT_SETTINGS = (
+    *("max_epochs", "min_epochs", "max_steps", "max_time", "limit_train_batches", "fast_dev_run", "overfit_batches"),
+    *("precision", "devices", "num_nodes", "sync_batchnorm", "accumulate_grad_batches", "gradient_clip_val", "callbacks"),
+)
+
+
+class Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> Any:
+        cause: BaseException | None = ex
+        while cause is not None and not isinstance(cause, InputError):
+            cause = cause.__cause__
+        raise cause or InputError(f"{message}\nCorrect the config, or see --help.")
+
+
+class StageCLI(LightningCLI):
+    """Adds an experiment folder, resuming, and skipping what is up to date. `data` reuses a loaded DataModule."""
+
+    model: Stage
+    datamodule: FewShotData
+
+    def __init__(self, args: list[str], data: dict[str, FewShotData] | None = None) -> None:
+        self.shared_data = {} if data is None else data
+        quieten_lightning()
+        super().__init__(
+            Stage,
+            FewShotData,
+            save_config_callback=None,
+            trainer_defaults={"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False},
+            seed_everything_default=0,
+            parser_kwargs={"prog": "fewforge"},
+            parser_class=Parser,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            args=args,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--out", type=str, default="runs/experiment", help="The experiment's folder: {out} in a config.")
+        parser.add_argument("--name", type=str, default="stage", help="The stage's folder inside it.")
+        parser.add_argument("--wandb", type=str | None, default=None, help="The W&B project to log to.")
+        parser.add_argument("--checkpoint_seconds", type=float, default=30.0, help="The least time between checkpoints.")
+        parser.add_argument("--quick", type=dict[str, Any], default={}, help="The keys that `pipeline --quick` sets.")
+        parser.link_arguments("seed_everything", "data.init_args.seed")
+
+    def _parse_ckpt_path(self) -> None:
+        """Settings come from the config alone. Lightning would let a checkpoint override them."""
+
+    @property
+    def options(self) -> Namespace:
+        return self.config[self.config.subcommand]
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.options.out, self.options.name)
+
+    def before_instantiate_classes(self) -> None:
+        options, trainer = self.options, self.options.trainer
+        if options.get("data") is None:
+            raise InputError("The config has no `data` section. Start from one in configs/.")
+        if trainer.precision is None:
+            device = "cpu" if trainer.accelerator == "cpu" else best_device().type
+            trainer.precision = "bf16-mixed" if has_fast_bf16(device) else "32-true"
+        if trainer.accelerator == "auto":
+            trainer.accelerator = best_device().type
+        if trainer.strategy == "ddp" or (trainer.strategy == "auto" and (trainer.devices != 1 or trainer.num_nodes > 1)):
+            trainer.strategy = "ddp_find_unused_parameters_true"  # Each step of a GAN leaves one network unused.
+        self.config_text = self._parser(self.subcommand).dump(options, skip_none=False)
+        dumped = yaml.safe_load(self.config_text)
+        settings = {key: dumped["trainer"][key] for key in RESULT_SETTINGS}
+        self.recipe = {"model": dumped["model"], "trainer": settings, "seed": options.seed_everything}
+        for key in ("model", "data"):
+            options[key] = _fill_in(options[key], options.out)
+
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except (MisconfigurationException, ValueError) as error:
+            raise InputError(str(error)) from error
+        self.datamodule = self.shared_data.setdefault(repr(self.options.data), self.datamodule)
+        self.model.recipe, self.model.trainer = self.recipe, self.trainer
+        self.trainer.datamodule = self.datamodule  # type: ignore[attr-defined]
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        given = self._get(self.config_init, "trainer")
+        callbacks = [*_listed(given.callbacks), ResumePoint(self.options.checkpoint_seconds)]
+        show_progress = given.enable_progress_bar is not False and sys.stderr.isatty()
+        if show_progress:
+            callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
+        loggers = [CSVLogger(self.folder, "logs")] if given.logger in (None, True) else _listed(given.logger)
+        if self.options.wandb:
+            from lightning_modules.tracking import WandbRecorder, wandb_logger
+
+            loggers.append(wandb_logger(self.options.wandb, self.folder, self.recipe))
+            callbacks.append(WandbRecorder())
+        return super().instantiate_trainer(
+            default_root_dir=self.folder,
+            callbacks=callbacks,
+            logger=loggers,
+            plugins=[*_listed(given.plugins), WholeCheckpointIO()],
+            enable_progress_bar=show_progress,
+            enable_checkpointing=True,
+        )
+
+    def fit(self, ckpt_path: str | None = None, **_: Any) -> None:
+        """Train every run that is not up to date, resuming where a checkpoint allows."""
+        self.model.check()
+        with locked(Path(self.options.out), rank_zero_only.rank == 0):  # type: ignore[attr-defined]
+            stacks = [self._checkpoint_runs(Path(ckpt_path))] if ckpt_path else self.model.pending()
+            if not stacks:
+                rank_zero_only(log.info)("%s is up to date.", self.folder)
+                return
+            rank_zero_only(self._save_config)()
+            for number, stack in enumerate(stacks):
+                if number:
+                    self.instantiate_classes()
+                self.datamodule.stack = stack
+                rank_zero_only(log.info)("%s: runs %d to %d", self.options.name, stack[0].index + 1, stack[-1].index + 1)
+                if isinstance(self.model, TrainedStage):
+                    self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=ckpt_path or self._resumable())
+                else:
+                    self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
+            self._finish_tracking()
+
+    def validate(self, ckpt_path: str | None = None, **_: Any) -> None:
+        if self.datamodule.runs[0].split.validation.sum() < 2:
+            raise InputError("Validation needs held-out classes. Train and validate with --data.validation_classes 2 or more.")
+        self._apply(self.trainer.validate, ckpt_path)
+
+    def test(self, ckpt_path: str | None = None, **_: Any) -> None:
+        self._apply(self.trainer.test, ckpt_path)
+
+    def predict(self, ckpt_path: str | None = None, **_: Any) -> None:
+        self._apply(self.trainer.predict, ckpt_path)
+
+    def _apply(self, action: Any, ckpt_path: str | None) -> None:
+        self.model.check()
+        checkpoint, self.datamodule.stack = None, self.datamodule.runs
+        if isinstance(self.model, TrainedStage):
+            checkpoint = Path(ckpt_path or self.folder / CHECKPOINT_NAME)
+            self.datamodule.stack = self._checkpoint_runs(checkpoint)
+        with locked(Path(self.options.out), rank_zero_only.rank == 0):  # type: ignore[attr-defined]
+            action(self.model, datamodule=self.datamodule, ckpt_path=checkpoint)
+        self._finish_tracking()
+
+    def _checkpoint_runs(self, checkpoint: Path) -> list[Any]:
+        if not checkpoint.is_file():
+            raise InputError(f"{checkpoint} does not exist. Run `fit` first, or give --ckpt_path.")
+        indices = [record["run"] for record in read_checkpoint(checkpoint)["fewforge"]["runs"]]
+        if max(indices) >= len(self.datamodule.runs):
+            raise InputError(f"{checkpoint} holds run {max(indices) + 1}. Raise --data.runs to include it.")
+        return [self.datamodule.runs[index] for index in indices]
+
+    def _resumable(self) -> Path | None:
+        checkpoint, model = self.folder / CHECKPOINT_NAME, self.model
+        if checkpoint.is_file() and isinstance(model, TrainedStage):
+            keys = [record["key"] for record in read_checkpoint(checkpoint)["fewforge"]["runs"]]
+            if keys == [model.provenance(run)["key"] for run in self.datamodule.stack]:
+                rank_zero_only(log.info)("Resuming from %s", checkpoint)
+                return checkpoint
+        return None
+
+    def _save_config(self) -> None:
+        with written_whole(self.folder / "config.yaml") as partial:
+            partial.write_text(self.config_text, encoding="utf-8")
+
+    def _finish_tracking(self) -> None:
+        if self.options.wandb:
+            import wandb
+
+            wandb.finish()
+
+
+def quieten_lightning() -> None:
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    for message in (
+        "LightningCLI's args parameter",
+        "The number of training batches",
+        ".*length of `.*` across ranks is zero",
+        ".*is deprecated, use `isinstance",
+        "Experiment logs directory",
+        "There is a wandb run already in progress",
+        "predict returned None",
+    ):
+        warnings.filterwarnings("ignore", message)
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list) else [value] if value else []
+
+
+def _fill_in(value: Any, out: str) -> Any:
+    """Replace `{out}` in every string of a config."""
+    if isinstance(value, Namespace):
+        return Namespace(**_fill_in(vars(value), out))
+    if isinstance(value, dict):
+        return {key: _fill_in(entry, out) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [_fill_in(entry, out) for entry in value]
+    return value.replace("{out}", out) if isinstance(value, str) else value
+
+
+def run_stage(args: list[str], data: dict[str, FewShotData] | None = None) -> None:
+    try:
+        StageCLI(args, data)
+    except SIGTERMException:  # Lightning would end with status 0.
+        sys.exit(143)
+
+
+def main(argv: list[str]) -> None:
+    run_stage(argv)

@@ -1,0 +1,1 @@
+"""The DataModules that all stages share, and one reader a data set."""

@@ -1,0 +1,36 @@
+"""Class folders: a user's own, and UCF101, HMDB51 and Olympic Sports as they unpack."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from datamodules.readers import Listing
+from fewforge.errors import InputError, name_some
+from fewforge.media.folders import check_no_shared_files, read_class_folders
+from fewforge.splits import read_class_list
+
+WRAPPERS = ("UCF-101", "hmdb51_org")
+SPLIT_LISTS = ("ucfTrainTestlist", "testTrainMulti_7030_splits")
+
+
+def read_captioned_images(root: Path) -> Listing:
+    folders = read_class_folders(root)
+    folders.check_filled()
+    described = {label: (text,) for label, text in folders.descriptions.items() if text}
+    items = [replace(item, captions=item.captions or described.get(item.label, ())) for item in folders.items]
+    if bare := [item.path for item in items if not item.captions]:
+        raise InputError(f"These images have no caption: {name_some(bare)}. Put a .txt file of the same name beside each.")
+    check_no_shared_files(items)
+    return Listing(items, _novel_classes(root))
+
+
+def read_videos(root: Path) -> Listing:
+    root = next((root / name for name in WRAPPERS if (root / name).is_dir()), root)
+    if (archives := sorted(root.glob("*.rar"))) and not any(root.glob("*/*.avi")):
+        raise InputError(f"{root} still holds archives: {name_some(path.name for path in archives)}. Unpack each with `bsdtar -xf`.")
+    folders = read_class_folders(root)
+    replace(folders, empty=[name for name in folders.empty if name not in SPLIT_LISTS]).check_filled()
+    return Listing(folders.items, _novel_classes(root))
+
+
+def _novel_classes(root: Path) -> list[str] | None:
+    return read_class_list(root / "testclasses.txt") if (root / "testclasses.txt").is_file() else None

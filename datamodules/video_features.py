@@ -1,0 +1,33 @@
+"""Videos, or features of them."""
+
+from typing import Any, Literal
+
+from datamodules.few_shot import FewShotData
+from datamodules.readers import Listing
+from datamodules.readers.caffe import holds_caffe_features, read_caffe_features
+from datamodules.readers.class_folders import read_videos
+from fewforge.features import FeatureSet
+
+
+class VideoFeatureData(FewShotData):
+    """UCF101, HMDB51, Olympic Sports, any class folders of videos or of Caffe `.fc6-1` files, or a feature file.
+
+    Each run draws its own seen and novel classes, and holds out a fifth of each seen class for testing.
+    """
+
+    generalized = True
+
+    def __init__(self, split_by: Literal["clip", "source"] = "source", **kwargs: Any) -> None:
+        """
+        Args:
+            split_by: `source` keeps the clips of one video on one side. `clip`, the paper's way, lets them leak.
+        """
+        super().__init__(**kwargs)
+        self.by_source = split_by == "source"
+
+    def read_folder(self) -> Listing | FeatureSet:
+        return read_caffe_features(self.path) if holds_caffe_features(self.path) else read_videos(self.path)
+
+    def rows_an_epoch(self) -> int:
+        """The expected number of training rows, so that all runs take the same steps and can share a batch."""
+        return round(0.8 * len(self.index) * self.runs[0].split.base.float().mean().item())

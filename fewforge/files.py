@@ -1,0 +1,78 @@
+"""Writing files whole or not at all, and telling when inputs have changed."""
+
+import hashlib
+import json
+import logging
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from fewforge.errors import InputError
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` only if the block finishes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with written_whole(path) as partial:
+        partial.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_text(path: Path) -> str:
+    """Read a text file that a user saved: UTF-8 with or without a BOM, and any line ends."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("FEWFORGE_CACHE") or platformdirs.user_cache_dir("fewforge"))
+
+
+def digest(*parts: Any) -> str:
+    """A short key for plain values and paths."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:24]
+
+
+def file_digest(path: Path) -> str:
+    """A short key for a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+
+
+@contextmanager
+def locked(folder: Path, wanted: bool = True) -> Iterator[None]:
+    """Keep other processes out of a folder. The lock ends with the process, however that ends."""
+    if not wanted:
+        yield
+        return
+    from filelock import FileLock, Timeout
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder.resolve() / ".lock", is_singleton=True)
+    try:
+        lock.acquire(timeout=0.2)
+    except Timeout:
+        logging.getLogger(__name__).info("Waiting for another command that uses %s", folder)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

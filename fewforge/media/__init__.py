@@ -1,0 +1,1 @@
+"""Reading images, videos, captions and the folders that hold them."""

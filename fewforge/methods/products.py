@@ -1,0 +1,44 @@
+"""Inner products between class means and queries, for many episodes at once."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fewforge.methods.base import Task
+
+MAX_TABLE_ROWS = 8192
+
+
+class MeanProducts:
+    """Products of (N, D) `queries` with episode means of (N, D) `shots`, two views of the same N rows.
+
+    A mean's product is the mean of its rows' products. So when episodes are many and rows few, one table of all
+    row pairs turns each product into look-ups.
+    """
+
+    def __init__(self, shots: Tensor, queries: Tensor, task: Task) -> None:
+        self.shots, self.queries = shots, queries
+        rows = len(shots)
+        query_rows = task.episodes * task.way * (task.queries or 50)
+        pays = rows <= MAX_TABLE_ROWS and query_rows * (task.way + 30) > rows**2
+        self.table = shots @ queries.T if pays else None
+
+    def means(self, support: Tensor) -> Tensor:
+        """(E, way, shot) rows to (E, way, D) means."""
+        return _mean_rows(self.shots, support)
+
+    def __call__(self, support: Tensor, queries: Tensor) -> Tensor:
+        """(E, way, shot) and (E, Q) rows to (E, way, Q) products."""
+        if self.table is None:
+            return self.means(support) @ F.embedding(queries, self.queries).mT
+        rows = len(self.table)
+        if queries.shape[1] * support.shape[2] * 8 < rows:
+            cells = support[..., None] * rows + queries[:, None, None]
+            return self.table.take(cells).mean(2)
+        return torch.gather(_mean_rows(self.table, support), 2, queries[:, None].expand(-1, support.shape[1], -1))
+
+
+def _mean_rows(matrix: Tensor, support: Tensor) -> Tensor:
+    bags = support.flatten(0, 1)
+    weights = matrix.new_full(bags.shape, 1 / bags.shape[1])
+    return F.embedding_bag(bags, matrix, mode="sum", per_sample_weights=weights).unflatten(0, support.shape[:2])

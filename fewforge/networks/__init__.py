@@ -1,0 +1,1 @@
+"""Networks that stages train and the library loads."""

@@ -1,0 +1,148 @@
+"""The generalized protocol: runs that each draw a class split, test clips and shots, and their scores."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewforge.episodes import interval
+from fewforge.errors import InputError
+from fewforge.features import FeatureSet
+from fewforge.methods.base import Method
+from fewforge.seeding import derive_seed
+from fewforge.splits import ClassSplit
+
+METRICS = ("seen", "novel", "harmonic", "fsl")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One division of a data set's rows.
+
+    Attributes:
+        train: The rows of seen classes that training may use.
+        seen_test: The other rows of seen classes.
+        novel: For each novel class, its rows in the order in which they become shots.
+        sources: (N,) the source of every row in the data set. Splitting by clip, each row is its own.
+    """
+
+    index: int
+    split: ClassSplit
+    train: Tensor
+    seen_test: Tensor
+    novel: tuple[Tensor, ...]
+    sources: Tensor
+
+    def seen(self, data: FeatureSet) -> FeatureSet:
+        """The training rows, with those of validation classes marked."""
+        marks = self.split.validation[data.labels].numpy()
+        return replace(data, validation=marks if marks.any() else None).take(self.train)
+
+    def shots(self, count: int) -> Tensor:
+        return torch.cat([rows[:count] for rows in self.novel])
+
+    def novel_test(self, count: int) -> Tensor:
+        """The novel rows that share no source with the first `count` shots of their class."""
+        rows = torch.cat(self.novel)
+        return rows[~torch.isin(self.sources[rows], self.sources[self.shots(count)])]
+
+
+def draw_run(data: FeatureSet, split: ClassSplit, index: int, seed: int, by_source: bool, test_share: float = 0.2) -> Run:
+    """Divide the rows for run `index`, holding out `test_share` of each seen class."""
+    rng = np.random.default_rng(derive_seed(seed, "run", index))
+    sources = data.sources if by_source else torch.arange(len(data))
+    seen_classes = split.base | split.validation
+    tested = np.zeros(int(sources.max()) + 1, bool)
+    for label in seen_classes.nonzero()[:, 0].tolist():
+        own, sizes = np.unique(sources[data.rows_by_class[label]].numpy(), return_counts=True)
+        order = rng.permutation(len(own))[:-1]  # One source always stays for training.
+        middles = sizes[order].cumsum() - sizes[order] / 2
+        tested[own[order[middles < test_share * sizes.sum()]]] = True
+    seen, held_out = seen_classes[data.labels], torch.from_numpy(tested)[sources]
+    novel_rows = [data.rows_by_class[label] for label in split.novel.nonzero()[:, 0].tolist()]
+    return Run(
+        index,
+        split,
+        train=(seen & ~held_out).nonzero()[:, 0],
+        seen_test=(seen & held_out).nonzero()[:, 0],
+        novel=tuple(rows[rng.permutation(len(rows))] for rows in novel_rows),
+        sources=sources,
+    )
+
+
+def check_shots(data: FeatureSet, runs: Sequence[Run], shot: int) -> None:
+    if shot < 1 or not runs:
+        raise InputError("Shots and runs must each be at least 1.")
+    for run in runs:
+        for rows in run.novel:
+            if len(rows) <= shot:
+                name = data.classes[int(data.labels[rows[0]])]
+                raise InputError(f"Class {name} has {len(rows)} examples, but {shot} shots need {shot + 1}. Add some.")
+        if not len(run.novel_test(shot)) or not len(run.seen_test):
+            raise InputError(f"No test clips are left at {shot} shots. Add source videos, or use --split-by clip.")
+
+
+@dataclass(frozen=True)
+class RunScore:
+    """One method's accuracies in one run, in percent: `METRICS`, and each novel class's among all classes."""
+
+    metrics: list[float]
+    by_class: dict[str, float]
+
+
+def score_runs(data: FeatureSet, runs: Sequence[Run], methods: Sequence[Method], shots: Sequence[int]) -> dict[int, list[RunScore]]:
+    """Score one method, given as an instance for each run, at each shot count."""
+    seen_sets = [run.seen(data) for run in runs]
+    for method, seen in zip(methods, seen_sets, strict=True):
+        method.learn_base(seen)
+    fit_many = type(methods[0]).fit_many
+    scores: dict[int, list[RunScore]] = {shot: [] for shot in shots}
+    for shot in shots:
+        shot_sets = [data.take(run.shots(shot)) for run in runs]
+        joint_heads = fit_many(list(zip(methods, shot_sets, seen_sets, strict=True)))
+        novel_heads = fit_many([(method, examples, None) for method, examples in zip(methods, shot_sets, strict=True)])
+        for run, joint_head, novel_head in zip(runs, joint_heads, novel_heads, strict=True):
+            novel_classes = data.labels[run.shots(1)]
+            classes = torch.cat([data.labels[run.train].unique(), novel_classes])
+            novel_test = run.novel_test(shot)
+            seen, novel, fsl = (
+                torch.cat([order[head.scores(data.features[part]).argmax(1)] for part in rows.split(8192)]) == data.labels[rows]
+                for head, order, rows in (
+                    (joint_head, classes, run.seen_test),
+                    (joint_head, classes, novel_test),
+                    (novel_head, novel_classes, novel_test),
+                )
+            )
+            labels = data.labels[novel_test]
+            by_class = {str(data.classes[label]): _percent(novel[labels == label]) for label in labels.unique().tolist()}
+            s, n = _percent(seen), _percent(novel)
+            scores[shot].append(RunScore([s, n, harmonic_mean(s, n), _percent(fsl)], by_class))
+    return scores
+
+
+def harmonic_mean(seen: float, novel: float) -> float:
+    """ProtoGAN's Eq. 5."""
+    return 2 * seen * novel / (seen + novel) if seen + novel else 0.0
+
+
+def run_row(method: str, shot: int, scores: Sequence[RunScore], baseline: Sequence[RunScore] | None = None) -> dict[str, Any]:
+    """A results row over runs, with the paired difference in harmonic mean from the baseline's."""
+    row: dict[str, Any] = {"method": method, "shot": shot}
+    columns = _columns(scores)
+    for key, values in columns.items():
+        row[key], row[f"{key}_std"] = round(values.mean().item(), 3), round(values.std(correction=0).item(), 3)
+    if baseline is not None:
+        gain = columns["harmonic"] - _columns(baseline)["harmonic"]
+        row["gain"], row["gain_ci95"] = round(gain.mean().item(), 3), round(interval(gain), 3)
+    return row
+
+
+def _columns(scores: Sequence[RunScore]) -> Mapping[str, Tensor]:
+    return dict(zip(METRICS, torch.tensor([score.metrics for score in scores], dtype=torch.float64).T, strict=True))
+
+
+def _percent(hits: Tensor) -> float:
+    return 100 * hits.sum().item() / len(hits)

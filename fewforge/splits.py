@@ -1,0 +1,122 @@
+"""Which classes are base, validation and novel, and a record of the split that a network saw."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from torch import Tensor
+
+from fewforge.errors import InputError, name_some
+from fewforge.features import FeatureSet
+from fewforge.files import read_text
+from fewforge.seeding import random_stream
+
+PARTS = ("base", "validation", "novel")
+
+
+@dataclass(frozen=True)
+class ClassSplit:
+    """Three (C,) masks over a data set's classes. No network trains on validation classes."""
+
+    base: Tensor
+    validation: Tensor
+    novel: Tensor
+
+
+def choose_split(
+    data: FeatureSet,
+    file: Path | None = None,
+    novel_classes: int | None = None,
+    validation_classes: int = 0,
+    seed: int = 0,
+    run: int = 0,
+) -> ClassSplit:
+    """Take the split from a file, or from the data's `novel` column, or else draw it, by default half and half."""
+    count = len(data.classes)
+    nothing = torch.zeros(count, dtype=torch.bool)
+    validation = nothing if data.validation is None else _class_mask(data, "validation")
+    if file is not None:
+        lists = _read_split_file(file)
+        masks = {part: named_classes(data, names, str(file)) for part, names in lists.items()}
+        if twice := [data.classes[index] for index in (torch.stack([*masks.values()]).sum(0) > 1).nonzero()[:, 0]]:
+            raise InputError(f"{file} puts {name_some(twice)} in two parts of the split. Keep each in one.")
+        novel = masks["novel"]
+        validation = masks.get("validation", validation & ~novel)
+        base = masks.get("base", ~novel) & ~validation
+    else:
+        if data.novel is not None:
+            novel = _class_mask(data, "novel")
+        else:
+            wanted = count // 2 if novel_classes is None else novel_classes
+            novel = torch.randperm(count, generator=random_stream(seed, "novel classes", run)) < wanted
+        validation = validation & ~novel
+        base = ~novel & ~validation
+    if validation_classes and not validation.any():
+        order = torch.randperm(int(base.sum()), generator=random_stream(seed, "validation classes", run))
+        validation = nothing.index_fill(0, base.nonzero()[:, 0][order[:validation_classes]], True)
+        base = base & ~validation
+    if novel.sum() < 2:
+        raise InputError(f"The split leaves {int(novel.sum())} of {count} classes novel, but needs two. Add classes.")
+    return ClassSplit(base, validation, novel)
+
+
+def named_classes(data: FeatureSet, names: Sequence[Any], origin: str) -> Tensor:
+    """The (C,) mask of the classes with these names."""
+    index = {_plain(name): place for place, name in enumerate(data.classes)}
+    if unknown := [name for name in names if _plain(name) not in index]:
+        raise InputError(
+            f"{origin} lists classes that the data lacks: {name_some(unknown)}. "
+            f"The data's classes are named like {name_some(data.classes, 3)}."
+        )
+    mask = torch.zeros(len(data.classes), dtype=torch.bool)
+    mask[[index[_plain(name)] for name in names]] = True
+    return mask
+
+
+def check_provenance(name: str, recorded: dict[str, Any], current: dict[str, Any]) -> None:
+    """Refuse a network that was trained on another class split or on other features."""
+    theirs, ours = (set(map(str, record.get("classes", ()))) for record in (recorded, current))
+    again = "Train it again, or use the data and seed that it was trained with."
+    if theirs != ours:
+        raise InputError(
+            f"{name} comes from another class split. Only it trained on: {name_some(sorted(theirs - ours)) or 'none'}. "
+            f"Only this split trains on: {name_some(sorted(ours - theirs)) or 'none'}. {again}"
+        )
+    for key, meaning in (("width", "feature width"), ("text_width", "text width"), ("features", "training data")):
+        if key in current and recorded.get(key) != current[key]:
+            raise InputError(f"{name} has another {meaning}: {recorded.get(key)} there, {current[key]} here. {again}")
+
+
+def _plain(name: Any) -> str:
+    return unicodedata.normalize("NFC", str(name)).strip()
+
+
+def _class_mask(data: FeatureSet, column: str) -> Tensor:
+    share = data.class_means(torch.from_numpy(getattr(data, column)).float()[:, None])[:, 0]
+    if mixed := [data.classes[index] for index in ((share > 0) & (share < 1)).nonzero()[:, 0]]:
+        raise InputError(f"`{column}` differs between rows of {name_some(mixed)}. Give a class's rows one value.")
+    return share > 0
+
+
+def read_class_list(file: Path) -> list[str]:
+    """One class a line."""
+    return [name for line in read_text(file).splitlines() if (name := line.strip())]
+
+
+def _read_split_file(file: Path) -> dict[str, list[Any]]:
+    if file.suffix.lower() not in (".json", ".yaml", ".yml"):
+        return {"novel": read_class_list(file)}
+    try:
+        # The base loader keeps every name as text, so `007` and `no` stay as typed.
+        lists = yaml.load(read_text(file).expandtabs(), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{file} is not valid JSON or YAML: {error}") from error
+    if not (isinstance(lists, dict) and "novel" in lists and all(isinstance(names, list) for names in lists.values())):
+        raise InputError(f"{file} must hold a list of class names under `novel`, and may under `base` and `validation`.")
+    if unknown := lists.keys() - set(PARTS):
+        raise InputError(f"{file} has the unknown key {name_some(unknown)}. Use {', '.join(PARTS)}.")
+    return lists
