@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A mistake in a user's files or settings. The message names the cause and the next step."""
 
 
+class UnreadableError(InputError):
+    """One image or video cannot be decoded. Work on the others can go on."""
+
+
 def name_some(names: Iterable[object], most: int = 5) -> str:
     """List the first few names for a message, and count the rest."""
     listed = [str(name) for name in names]

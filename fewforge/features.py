@@ -35,6 +35,7 @@ class FeatureSet:
         novel: (N,) true for rows of novel classes.
         validation: (N,) true for rows of base classes that the encoder never trained on.
         text: (N, K, T) float32 caption vectors. A vector of zeros stands for no caption.
+        blocks: The widths of the features' parts, if several backbones made them.
     """
 
     features: Tensor
@@ -47,6 +48,7 @@ class FeatureSet:
     text: Tensor | None = None
     backbone: str = ""
     text_encoder: str = ""
+    blocks: tuple[int, ...] = ()
 
     @classmethod
     def from_arrays(cls, features: Any, labels: Any, text: Any = None, **optional: Any) -> Self:
@@ -68,8 +70,11 @@ class FeatureSet:
                 if not np.isin(optional[key], (0, 1)).all():
                     raise InputError(f"{key} must hold true or false for each row.")
                 optional[key] = optional[key].astype(bool)
+        blocks = np.asarray(optional.pop("blocks", ())).ravel()
+        if len(blocks) and not (blocks.dtype.kind in "iu" and blocks.min() > 0 and blocks.sum() == features.shape[1]):
+            raise InputError(f"blocks must hold widths that add up to {features.shape[1]}.")
         classes, indices = np.unique(_column("labels", labels, rows), return_inverse=True)
-        return cls(features, torch.from_numpy(indices), classes.tolist(), text=text, **optional)
+        return cls(features, torch.from_numpy(indices), classes.tolist(), text=text, blocks=tuple(blocks.tolist()), **optional)
 
     def __len__(self) -> int:
         return len(self.features)
@@ -132,6 +137,7 @@ class FeatureSet:
             "format_version": FORMAT_VERSION,
             "features": self.features.numpy(),
             "labels": np.asarray(self.classes)[self.labels.numpy()],
+            "blocks": self.blocks or None,
             "text_features": None if self.text is None else self.text.numpy(),
             **{key: getattr(self, key) for key in ("ids", "groups", "novel", "validation", "backbone", "text_encoder")},
         }
@@ -148,6 +154,7 @@ class FeatureSet:
                 arrays["features"],
                 arrays["labels"],
                 arrays.get("text_features"),
+                blocks=arrays.get("blocks", ()),
                 **{key: arrays.get(key) for key in ("ids", "groups", "novel", "validation")},
                 **{key: " ".join(map(str, arrays[key].flat)) for key in ("backbone", "text_encoder") if key in arrays},
             )

@@ -3,6 +3,8 @@
 from functools import cache
 
 import torch
+from torch import Tensor
+from torch.nn import functional as F
 
 
 def best_device() -> torch.device:
@@ -19,3 +21,21 @@ def has_fast_bf16(device_type: str) -> bool:
 
 def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_fast_bf16(device.type) else torch.float32
+
+
+def fast_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: str | None = None) -> Tensor:
+    """`F.linear` without gradients, then the GELU with that `approximate` if one is given.
+
+    On a CPU this calls oneDNN as torch's compiler does. That fuses the GELU, and on AMD processors it doubles the
+    speed of float32, which `F.linear` leaves to MKL.
+    """
+    if inputs.is_cpu and inputs.numel() and _has_onednn():
+        activation = ("gelu", [], gelu) if gelu else ("none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight.contiguous(), bias, *activation)
+    outputs = F.linear(inputs, weight, bias)
+    return F.gelu(outputs, approximate=gelu) if gelu else outputs
+
+
+@cache
+def _has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")

@@ -1,7 +1,7 @@
 """What all stages share: provenance, random streams, logging, and exporting their networks."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,6 @@ from fewforge.networks.storage import Network, network_path, save_network, store
 from fewforge.runs import Run
 from fewforge.seeding import derive_seed, random_stream
 from fewforge.splits import check_provenance
-
-log = logging.getLogger("fewforge.stage")
 
 CHECKPOINT_VERSION = 1
 
@@ -102,8 +100,8 @@ class TrainedStage(Stage):
         size = self.stack_size()
         return [stale[start : start + size] for start in range(0, len(stale), size)]
 
-    def seed_weights(self, run: Run) -> None:
-        torch.manual_seed(derive_seed(self.data.seed, "weights", run.index))
+    def seed_weights(self, run: Run, name: str = "weights") -> None:
+        torch.manual_seed(derive_seed(self.data.seed, name, run.index))
 
     def examples(self, place: int, part: str) -> FeatureSet:
         return self.data.features.take(self.data.rows(self.data.stack[place], part))
@@ -113,6 +111,12 @@ class TrainedStage(Stage):
         key = self.data.seed, "noise", self.current_epoch, self.global_rank
         self.rngs = [random_stream(*key, run.index, device=self.device) for run in self.data.stack]
         self._sums, self._steps = {}, 0
+
+    def descend(self, optimizer: Any, loss: Tensor) -> None:
+        """One step of manual optimization."""
+        self.manual_backward(loss)
+        optimizer.step()
+        optimizer.zero_grad()
 
     def record(self, **values: Tensor) -> None:
         """Add a step's losses to the epoch's means. Calling `self.log` every step would cost a tenth of a GAN step."""
@@ -180,6 +184,14 @@ class TrainedStage(Stage):
 def adam(name: str, weights: Any, learning_rate: float, **options: Any) -> torch.optim.Adam:
     """A fused Adam, named for the logs."""
     return torch.optim.Adam([{"params": list(weights), "name": name}], learning_rate, fused=True, **options)
+
+
+@contextmanager
+def frozen(network: torch.nn.Module) -> Iterator[None]:
+    """Let gradients pass through a network without computing those of its weights."""
+    network.requires_grad_(False)
+    yield
+    network.requires_grad_(True)
 
 
 def one_shot_accuracy(method: Method, pool: FeatureSet) -> float:

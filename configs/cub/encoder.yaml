@@ -11,5 +11,5 @@ trainer:
   max_epochs: 200
   check_val_every_n_epoch: 5
 quick:
-  trainer.max_epochs: 4
+  trainer.max_epochs: 10
   model.image_size: 64

@@ -1,0 +1,92 @@
+"""Backbones by name: one network, or several side by side."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fewforge.backbones.base import Encoder
+from fewforge.backbones.clips import C3D, TORCHVISION_MODELS, TorchvisionEncoder
+from fewforge.backbones.hub import fetch
+from fewforge.backbones.images import TimmEncoder, TrainedEncoder, TransformersEncoder
+from fewforge.errors import InputError
+from fewforge.media.images import Preprocess
+from fewforge.networks.storage import save_network
+
+DEFAULT_BACKBONE = "facebook/dinov2-small+google/siglip-base-patch16-224"
+FRAMES_A_VIDEO = 4
+
+
+def open_encoder(name: str, revision: str | None = None) -> Encoder:
+    architecture, _, checkpoint = name.partition(":")
+    if architecture == "c3d":
+        return C3D(checkpoint)
+    if architecture in TORCHVISION_MODELS:
+        return TorchvisionEncoder(architecture, checkpoint)
+    if name.endswith(".safetensors"):
+        return TrainedEncoder(Path(name).expanduser())
+    model = fetch(name, revision)
+    return TimmEncoder(model) if "pretrained_cfg" in model.settings("config.json") else TransformersEncoder(model)
+
+
+class Backbone:
+    """Networks named with `+` between them. Several give their features at unit length, one after the other.
+
+    Attributes:
+        frames: How many frames of a video an image network sees.
+    """
+
+    def __init__(self, name: str | Sequence[Encoder] = DEFAULT_BACKBONE, frames: int = FRAMES_A_VIDEO) -> None:
+        if isinstance(name, str):
+            is_path = Path(name.partition(":")[2] or name).expanduser().exists()
+            name = [open_encoder(part.strip()) for part in ([name] if is_path else name.split("+"))]
+        if frames < 1:
+            raise InputError("The number of frames must be at least 1.")
+        self.encoders, self.frames = list(name), frames
+        self.name = "+".join(encoder.name for encoder in self.encoders)
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(encoder.width for encoder in self.encoders)
+
+    @property
+    def text_reader(self) -> Encoder | None:
+        return next((encoder for encoder in self.encoders if encoder.reads_text), None)
+
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        return parts[0] if len(parts) == 1 else torch.cat([F.normalize(part, dim=-1) for part in parts], -1)
+
+    def describe(self) -> dict[str, Any]:
+        """Everything that the features depend on."""
+        encoders = [
+            {"name": e.name, "revision": e.revision, "preprocess": asdict(e.preprocess), "mean": e.mean, "std": e.std}
+            for e in self.encoders
+        ]
+        return {"encoders": encoders, "frames": self.frames}
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write any network that was trained here into a model's folder, and describe them all."""
+        description = self.describe()
+        for place, (encoder, entry) in enumerate(zip(self.encoders, description["encoders"], strict=True)):
+            entry["embedded"] = isinstance(encoder, TrainedEncoder)
+            if isinstance(encoder, TrainedEncoder):
+                save_network(encoder.trained, folder / f"backbone-{place}.safetensors")
+        return description
+
+    @classmethod
+    def load(cls, description: dict[str, Any], folder: Path) -> Self:
+        encoders: list[Encoder] = []
+        for place, entry in enumerate(description["encoders"]):
+            if entry["embedded"]:
+                encoder: Encoder = TrainedEncoder(folder / f"backbone-{place}.safetensors")
+            elif (encoder := open_encoder(entry["name"], entry["revision"])).revision != entry["revision"]:
+                raise InputError(f"{entry['name']} has changed since the model was taught. Restore it, or teach again.")
+            steps = entry["preprocess"]
+            encoder.preprocess = Preprocess(tuple(steps["resize"]), steps["crop"], steps["resample"])
+            encoder.revision, encoder.mean, encoder.std = entry["revision"], entry["mean"], entry["std"]
+            encoders.append(encoder)
+        return cls(encoders, description["frames"])

@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageOps
 
-from fewforge.errors import InputError, import_extra
+from fewforge.errors import InputError, UnreadableError, import_extra
 
 HEIC_SUFFIXES = {".heic", ".heif"}
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm"}
@@ -27,16 +27,17 @@ def read_image(source: Path | IO[bytes], least_side: int | None = None, box: Box
     """Decode an image, cut to `box` if given. A large JPEG is decoded smaller, down to `least_side` pixels."""
     formats: tuple[str, ...] = FORMATS
     if isinstance(source, Path) and source.suffix.lower() in HEIC_SUFFIXES:
-        import_extra("pillow_heif", "heic").register_heif_opener()
         formats = ("HEIF", *FORMATS)
     try:
+        if "HEIF" in formats:
+            import_extra("pillow_heif", "heic").register_heif_opener()
         with Image.open(source, formats=formats) as image:
             check_pixels(*image.size)
             if least_side and box is None:
                 image.draft("RGB", (least_side, least_side))
             picture = to_rgb(image)
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise InputError(f"{source} is not a readable image: {error}") from error
+        raise UnreadableError(f"{source} is not a readable image: {error}") from error
     if box is None:
         return picture
     return picture.crop((max(box[0], 0), max(box[1], 0), min(box[2], picture.width), min(box[3], picture.height)))
@@ -80,6 +81,10 @@ class Preprocess:
     resize: tuple[int, ...]
     crop: int
     resample: int = Image.Resampling.BILINEAR.value
+
+    def __post_init__(self) -> None:
+        if not (len(self.resize) in (1, 2) and 1 <= self.crop <= min(self.resize) <= max(self.resize) <= 4096):
+            raise InputError(f"Cannot cut {self.crop} pixels from images resized to {self.resize}. The limit is 4096.")
 
     def __call__(self, picture: Image.Image) -> np.ndarray:
         """Return (crop, crop, 3) bytes."""

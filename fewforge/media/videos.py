@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from fewforge.errors import InputError
+from fewforge.errors import UnreadableError
 from fewforge.media.images import check_pixels
 from fewforge.media.seq import seq_frames, seq_picture
 
@@ -87,7 +87,7 @@ def _named_errors(path: Path) -> Iterator[None]:
     except (av.FFmpegError, OSError, ValueError) as error:
         if str(error).startswith(str(path)):
             raise
-        raise InputError(f"{path} is not a readable video: {getattr(error, 'strerror', None) or error}") from error
+        raise UnreadableError(f"{path} is not a readable video: {getattr(error, 'strerror', None) or error}") from error
 
 
 @contextmanager

@@ -18,7 +18,7 @@ GENERATOR_OF = {
 }
 
 
-def make_method(name: str, generators: Mapping[str, Any] | None = None, seed: int = 0) -> Method:
+def make_method(name: str, generators: Mapping[str, Any] | None = None, seed: int = 0, pruned: bool = True) -> Method:
     """Build a method. `generators` holds trained generators under the names of their stages."""
     generators = generators or {}
     if name not in METHODS:
@@ -37,5 +37,5 @@ def make_method(name: str, generators: Mapping[str, Any] | None = None, seed: in
     from fewforge.methods.linear import Linear
 
     if generator is not None:
-        generator = generator.conditioned(name.removesuffix("-proto"))
+        generator = generator.conditioned(name.removesuffix("-proto"), pruned)
     return Linear(generator, balanced=name == "base-balanced", seed=seed)

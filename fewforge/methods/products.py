@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fewforge.hardware import fast_linear
 from fewforge.methods.base import Task
 
 MAX_TABLE_ROWS = 8192
@@ -21,7 +22,7 @@ class MeanProducts:
         rows = len(shots)
         query_rows = task.episodes * task.way * (task.queries or 50)
         pays = rows <= MAX_TABLE_ROWS and query_rows * (task.way + 30) > rows**2
-        self.table = shots @ queries.T if pays else None
+        self.table = fast_linear(shots, queries) if pays else None
 
     def means(self, support: Tensor) -> Tensor:
         """(E, way, shot) rows to (E, way, D) means."""

@@ -8,9 +8,9 @@ from torch.nn import functional as F
 
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
+from fewforge.generators import generated_set
 from fewforge.methods.base import CosineHead, Head, Method, Scorer, Task
 from fewforge.methods.products import MeanProducts
-from fewforge.seeding import random_stream
 
 GENERATED_A_CLASS = 100
 
@@ -36,8 +36,7 @@ class Prototypes(Method):
         if self.generator is None:
             return visual
         if not hasattr(self.generator, "embed"):
-            rng = random_stream(self.seed, "generated prototypes")
-            return self.blend(visual, self.generator.generate(shots, GENERATED_A_CLASS, rng).mean(1))
+            return self.blend(visual, generated_set(self.generator, shots, GENERATED_A_CLASS, self.seed).class_means())
         if shots.text is None:
             return visual
         captioned = shots.class_means(shots.text.flatten(1).any(1, keepdim=True).float())

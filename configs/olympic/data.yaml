@@ -1,0 +1,8 @@
+# The paper splits by clip, which puts clips of one source video on both sides and inflates accuracy.
+class_path: datamodules.video_features.VideoFeatureData
+init_args:
+  path: data/olympic
+  backbone: c3d:data/c3d.pickle
+  novel_classes: 8
+  split_by: clip
+  runs: 20

@@ -1,0 +1,7 @@
+# Class folders of videos. Each run takes half of the classes as novel.
+class_path: datamodules.video_features.VideoFeatureData
+init_args:
+  path: data/videos
+  backbone: facebook/dinov2-small
+  split_by: source
+  runs: 5

@@ -1,0 +1,62 @@
+"""What every pretrained or trained network provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewforge.errors import InputError
+from fewforge.hardware import best_device, fast_dtype
+from fewforge.media.images import Preprocess
+
+Forward = Callable[[Tensor], Tensor]
+
+
+class Encoder(ABC):
+    """One network. Its weights load on first use, so that cached features need none.
+
+    Attributes:
+        revision: Identifies the weights exactly.
+        mean: The mean of each colour, for pixels from 0 to 1. `std` is the standard deviation.
+        clip_frames: How many frames a video network takes at once, or 0 for an image network.
+        reads_text: Whether the model also puts text into the space of its image features.
+    """
+
+    name: str
+    revision: str
+    preprocess: Preprocess
+    mean: Sequence[float] = (0.0, 0.0, 0.0)
+    std: Sequence[float] = (1.0, 1.0, 1.0)
+    clip_frames = 0
+    reads_text = False
+
+    def __init__(self) -> None:
+        self.device = best_device()
+        self.dtype = fast_dtype(self.device)
+
+    @abstractmethod
+    def load(self) -> Forward:
+        """The network on `device` in `dtype`: normalised (B, 3, H, W) or (B, 3, T, H, W) pixels to (B, D)."""
+
+    @cached_property
+    def network(self) -> Forward:
+        return self.load()
+
+    @cached_property
+    def width(self) -> int:
+        frames = (self.clip_frames,) if self.clip_frames else ()
+        return self([np.zeros((*frames, self.preprocess.crop, self.preprocess.crop, 3), np.uint8)]).shape[1]
+
+    @torch.no_grad()
+    def __call__(self, pieces: Sequence[np.ndarray]) -> Tensor:
+        """(H, W, 3) or (T, H, W, 3) bytes each, to (B, D) float32 features on the CPU."""
+        mean, std = (torch.tensor(values, device=self.device) for values in (self.mean, self.std))
+        pixels = torch.from_numpy(np.stack(pieces)).to(self.device).float().div_(255 * std).sub_(mean / std)
+        with torch.autocast(self.device.type, enabled=False):
+            features = self.network(pixels.to(self.dtype).movedim(-1, 1)).float().cpu()
+        if not features.isfinite().all():
+            raise InputError(f"The backbone {self.name} gave NaN or infinite features. Its weights are damaged.")
+        return features

@@ -1,0 +1,105 @@
+"""Image networks: from transformers, from timm, or trained by the encoder stage."""
+
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from fewforge.augmentation import CENTRE_SHARE
+from fewforge.backbones.base import Encoder, Forward
+from fewforge.backbones.hub import Pretrained, load_transformer
+from fewforge.backbones.vit import VisionTransformer, vision_settings
+from fewforge.errors import InputError, import_extra
+from fewforge.files import file_digest
+from fewforge.media.images import Preprocess
+from fewforge.networks.resnet import HalfResNet
+from fewforge.networks.storage import load_network
+
+
+class TransformersEncoder(Encoder):
+    def __init__(self, model: Pretrained) -> None:
+        super().__init__()
+        self.model, self.name, self.revision = model, model.name, model.revision
+        self.config, processor = model.settings("config.json"), model.settings("preprocessor_config.json")
+        if "size" not in processor:
+            raise InputError(f"{model.name} is not an image model: it has no preprocessor_config.json with a size.")
+        self.preprocess = _read_processor(processor)
+        if processor.get("do_normalize", True):
+            self.mean, self.std = processor.get("image_mean", [0.5] * 3), processor.get("image_std", [0.5] * 3)
+        self.reads_text = self.config.get("model_type") in ("siglip", "clip")
+        self.lean = vision_settings(self.config) if (model.folder / "model.safetensors").is_file() else None
+        if self.lean:
+            self.width = self.lean["hidden_size"]
+
+    def load(self) -> Forward:
+        if self.lean:
+            file = self.model.folder / "model.safetensors"
+            return VisionTransformer(file, self.lean, self.preprocess.crop, self.device, self.dtype)
+        network = load_transformer(self.model, dtype=self.dtype).to(self.device)
+
+        def pooled(pixels: Tensor) -> Tensor:
+            output = network.get_image_features(pixels) if self.reads_text else network(pixels)
+            vector = output.get("pooler_output")
+            return output.last_hidden_state[:, 0] if vector is None else vector.flatten(1)
+
+        return pooled
+
+
+def _read_processor(processor: dict[str, Any]) -> Preprocess:
+    size, crop = processor["size"], processor.get("crop_size") if processor.get("do_center_crop") else None
+    if isinstance(crop, dict):
+        crop = crop["height"]
+    if isinstance(size, dict):
+        size = size.get("shortest_edge") or (size["height"], size["width"])
+    resample = processor.get("resample", Image.Resampling.BILINEAR.value)
+    if isinstance(size, tuple):
+        return Preprocess(size, crop or min(size), resample)
+    if "crop_pct" in processor:
+        return Preprocess((int(size / processor["crop_pct"]),), size, resample)
+    return Preprocess((size,), crop, resample) if crop else Preprocess((size, size), size, resample)
+
+
+class TimmEncoder(Encoder):
+    def __init__(self, model: Pretrained) -> None:
+        super().__init__()
+        self.model, self.name, self.revision = model, model.name, model.revision
+        self.config = model.settings("config.json")
+        recipe = self.config["pretrained_cfg"]
+        side = recipe["input_size"][-1]
+        resize = (int(side / recipe.get("crop_pct", 1)),) * (2 if recipe.get("crop_mode") == "squash" else 1)
+        self.preprocess = Preprocess(resize, side, Image.Resampling[recipe["interpolation"].upper()].value)
+        self.mean, self.std = recipe["mean"], recipe["std"]
+
+    def load(self) -> Forward:
+        timm = import_extra("timm", "timm")
+        # timm would fetch any architecture that has a source before a colon.
+        architecture = self.config["architecture"].rpartition(":")[2]
+        options = {key: self.config[key] for key in ("num_classes", "global_pool") if key in self.config}
+        try:
+            network = timm.create_model(architecture, **options)
+            network.load_state_dict(load_file(self.model.folder / "model.safetensors"))
+        except (RuntimeError, SafetensorError) as error:
+            raise InputError(f"{self.name} could not be loaded: {error}") from error
+        network.reset_classifier(0)
+        return network.to(self.device, self.dtype).eval()
+
+
+class TrainedEncoder(Encoder):
+    """It loads at once, since a saved model must carry it."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.trained = load_network(path)
+        if not isinstance(self.trained, HalfResNet):
+            raise InputError(f"{path} holds a {type(self.trained).__name__}, not an encoder. Give the encoder stage's file.")
+        self.name, self.revision = "half-width ResNet-18, trained from scratch", file_digest(path)
+        side = self.trained.settings["image_size"]
+        self.preprocess = Preprocess((round(side / CENTRE_SHARE),), side)
+
+    def load(self) -> Forward:
+        from copy import deepcopy
+
+        return deepcopy(self.trained).to(self.device, self.dtype)
