@@ -31,7 +31,7 @@ def fast_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, gelu
     """
     if inputs.is_cpu and inputs.numel() and _has_onednn():
         activation = ("gelu", [], gelu) if gelu else ("none", [], "")
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight.contiguous(), bias, *activation)
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, *activation)
     outputs = F.linear(inputs, weight, bias)
     return F.gelu(outputs, approximate=gelu) if gelu else outputs
 

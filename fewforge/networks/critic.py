@@ -47,33 +47,36 @@ class _CriticLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
         on_features, on_conditions, bias, output, real, fake, conditions, mix, alpha = inputs
-        runs, batch, _ = real.shape
-        low_weights = on_features.to(real.dtype)
+        batch, low = real.shape[1], real.dtype
+        low_weights = on_features.to(low)
         pair = torch.cat([real, fake], 1)
-        hidden = on_features.new_empty(runs, 3, batch, bias.shape[2])
-        shared = product(conditions, on_conditions.to(real.dtype).mT) + bias
-        torch.add(product(pair, low_weights.mT).unflatten(1, (2, batch)), shared[:, None], out=hidden[:, :2])
-        torch.lerp(hidden[:, 1], hidden[:, 0], mix, out=hidden[:, 2])
+        shared = product(conditions, on_conditions.to(low).mT).add_(bias.to(low))
+        hidden = product(pair, low_weights.mT).unflatten(1, (2, batch)).add_(shared[:, None])
         slopes = hidden.sign().clamp_(min=LEAK)
-        gap = (slopes[:, 1] * hidden[:, 1]).addcmul_(slopes[:, 0], hidden[:, 0], value=-1).mean(1, keepdim=True)
+        activations = (slopes * hidden).sum(2, dtype=output.dtype) / batch
+        gap = activations[:, 1:] - activations[:, :1]
         distance = -(gap * output).sum((1, 2))
-        weighted = slopes * output[:, None]
-        # In float32 whatever the precision.
-        gradients = product(weighted[:, 2], on_features)
+
+        # The penalty keeps the weights' own precision.
+        mixed_slopes = torch.lerp(hidden[:, 1], hidden[:, 0], mix.to(low)).sign_().to(output.dtype).clamp_(min=LEAK)
+        weighted = mixed_slopes * output
+        gradients = product(weighted, on_features)
         norms = gradients.norm(dim=2, keepdim=True)
         penalty = (norms - 1).square().mean((1, 2))
-        pulls = gradients.mul_(2 * alpha * (norms - 1) / norms.clamp(min=1e-12)).to(real.dtype)
-        on_output = gap + (slopes[:, 2] * product(pulls, low_weights.mT)).mean(1, keepdim=True)
-        ctx.save_for_backward(torch.cat([pair, pulls], 1), conditions, weighted, on_output)
+        pulls = gradients.mul_(2 * alpha * (norms - 1) / norms.clamp(min=1e-12)).to(low)
+
+        on_output = gap + mixed_slopes.mul_(product(pulls, low_weights.mT)).mean(1, keepdim=True)
+        ctx.save_for_backward(torch.cat([pair, pulls], 1), conditions, slopes, weighted, output, on_output)
         ctx.mark_non_differentiable(distance, penalty)
         return (alpha * penalty - distance).sum(), distance, penalty
 
     @staticmethod
     def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
-        rows, conditions, weighted, on_output = ctx.saved_tensors
-        signs = weighted.new_tensor([-1, 1, 1]).view(3, 1, 1)
-        flows = weighted * (signs * outer[0] / weighted.shape[2])
-        shared = flows[:, 0] + flows[:, 1]
-        on_features = product(flows.flatten(1, 2).to(rows.dtype).mT, rows)
-        on_conditions = product(shared.to(rows.dtype).mT, conditions)
-        return on_features, on_conditions, shared.sum(1, keepdim=True), on_output * outer[0], *(None,) * 5
+        rows, conditions, slopes, weighted, output, on_output = ctx.saved_tensors
+        share = outer[0] / conditions.shape[1]
+        toward_fake = (output * share).to(rows.dtype)
+        from_real, from_fake = slopes[:, 0] * -toward_fake, slopes[:, 1] * toward_fake
+        flows = torch.cat([from_real, from_fake, (weighted * share).to(rows.dtype)], 1)
+        shared = from_real + from_fake
+        on_bias = shared.sum(1, keepdim=True, dtype=output.dtype)
+        return product(flows.mT, rows), product(shared.mT, conditions), on_bias, on_output * outer[0], *(None,) * 5

@@ -18,7 +18,7 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     """(R, I, J) times (R, J, K). A CPU is up to three times faster on a plain matrix than on a batch of one."""
     if len(left) > 1:
         return left @ right
-    if left.dtype == torch.float32 and right.mT.is_contiguous() and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")):
+    if left.dtype == torch.float32 and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")):
         return fast_linear(left, right[0].T)
     return (left.squeeze(0) @ right.squeeze(0)).unsqueeze(0)
 
