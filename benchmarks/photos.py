@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from datamodules.readers.class_folders import read_videos
+from datamodules.readers.class_folders import read_folders
 from datamodules.readers.cub import read_cub
 from datamodules.readers.flowers import read_flowers
 from fewforge.media.folders import Item
@@ -27,7 +27,7 @@ def named_items(dataset: str, part: str, each: int, flower_names: Path | None = 
         flower_names: Lines such as `class_00001 pink primrose`. Oxford-102 itself has no names.
     """
     if dataset == "clips":
-        items = read_videos(data_folder() / "videos" / "jhmdb").items
+        items = read_folders(data_folder() / "videos" / "jhmdb").items
     else:
         listing = read_cub(data_folder() / "cub") if dataset == "birds" else read_flowers(data_folder() / "flowers")
         items = [item for item in listing.items if (item.label in listing.novel) == (part == "novel")]

@@ -1,25 +1,28 @@
 """`fit`, `validate`, `test` and `predict`: LightningCLI for any one stage."""
 
 import logging
+import re
 import sys
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from jsonargparse import Namespace
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import RichProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
-from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.loggers import CSVLogger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from datamodules.few_shot import FewShotData
 from fewforge.errors import InputError
-from fewforge.files import locked, written_whole
+from fewforge.files import locked, read_json, written_whole
 from fewforge.hardware import best_device, has_fast_bf16
+from fewforge.reports.terminal import print_results
 from lightning_modules.callbacks import CHECKPOINT_NAME, ResumePoint, WholeCheckpointIO, read_checkpoint
+from lightning_modules.encoder import EncoderPretraining
 from lightning_modules.stage import Stage, TrainedStage
 
 log = logging.getLogger("fewforge.stage")
@@ -40,13 +43,18 @@ class Parser(LightningArgumentParser):
 
 
 class StageCLI(LightningCLI):
-    """Adds an experiment folder, resuming, and skipping what is up to date. `data` reuses a loaded DataModule."""
+    """Adds an experiment folder, resuming, and skipping what is up to date.
+
+    Args:
+        data: The DataModules that earlier stages loaded, to use again.
+        wait: Only parse, and leave `train` to the caller.
+    """
 
     model: Stage
     datamodule: FewShotData
 
-    def __init__(self, args: list[str], data: dict[str, FewShotData] | None = None) -> None:
-        self.shared_data = {} if data is None else data
+    def __init__(self, args: list[str], data: dict[str, FewShotData] | None = None, wait: bool = False) -> None:
+        self.shared_data, self.wait = {} if data is None else data, wait
         quieten_lightning()
         super().__init__(
             Stage,
@@ -117,10 +125,9 @@ class StageCLI(LightningCLI):
             callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
         loggers = [CSVLogger(self.folder, "logs")] if given.logger in (None, True) else _listed(given.logger)
         if self.options.wandb:
-            from lightning_modules.tracking import WandbRecorder, wandb_logger
+            from lightning_modules.tracking import wandb_logger
 
             loggers.append(wandb_logger(self.options.wandb, self.folder, self.recipe))
-            callbacks.append(WandbRecorder())
         return super().instantiate_trainer(
             default_root_dir=self.folder,
             callbacks=callbacks,
@@ -130,24 +137,38 @@ class StageCLI(LightningCLI):
             enable_checkpointing=True,
         )
 
+    def needs(self) -> list[str]:
+        """The stages that the config names as `{out}/STAGE`. Stored features need no backbone."""
+        config = yaml.safe_load(self.config_text)
+        backbone = "" if self.datamodule.path.is_file() or isinstance(self.model, EncoderPretraining) else config["data"]
+        return list(dict.fromkeys(re.findall(r"\{out\}/([\w.-]+)", f"{backbone} {config['model']}")))
+
     def fit(self, ckpt_path: str | None = None, **_: Any) -> None:
+        if not self.wait:
+            self.model.check()
+            self.train(ckpt_path)
+            self._print_results()
+
+    def train(self, ckpt_path: str | None = None) -> None:
         """Train every run that is not up to date, resuming where a checkpoint allows."""
-        self.model.check()
         with locked(Path(self.options.out), rank_zero_only.rank == 0):  # type: ignore[attr-defined]
             stacks = [self._checkpoint_runs(Path(ckpt_path))] if ckpt_path else self.model.pending()
             if not stacks:
                 rank_zero_only(log.info)("%s is up to date.", self.folder)
                 return
             rank_zero_only(self._save_config)()
-            for number, stack in enumerate(stacks):
-                if number:
-                    self.instantiate_classes()
+            for stack in stacks:
+                self.instantiate_classes()  # A Trainer serves one fit, and must see any ranks that have started since.
                 self.datamodule.stack = stack
-                rank_zero_only(log.info)("%s: runs %d to %d", self.options.name, stack[0].index + 1, stack[-1].index + 1)
-                if isinstance(self.model, TrainedStage):
-                    self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=ckpt_path or self._resumable())
-                else:
-                    self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
+                runs = f", runs {stack[0].index + 1} to {stack[-1].index + 1}" if len(self.datamodule.runs) > 1 else ""
+                rank_zero_only(log.info)("Stage %s%s", self.options.name, runs)
+                try:
+                    if isinstance(self.model, TrainedStage):
+                        self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=ckpt_path or self._resumable())
+                    else:
+                        self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
+                except SIGTERMException:  # Lightning would end with status 0.
+                    sys.exit(143)
             self._finish_tracking()
 
     def validate(self, ckpt_path: str | None = None, **_: Any) -> None:
@@ -157,6 +178,7 @@ class StageCLI(LightningCLI):
 
     def test(self, ckpt_path: str | None = None, **_: Any) -> None:
         self._apply(self.trainer.test, ckpt_path)
+        self._print_results()
 
     def predict(self, ckpt_path: str | None = None, **_: Any) -> None:
         self._apply(self.trainer.predict, ckpt_path)
@@ -188,15 +210,29 @@ class StageCLI(LightningCLI):
                 return checkpoint
         return None
 
+    def _print_results(self) -> None:
+        if not isinstance(self.model, TrainedStage) and self.trainer.is_global_zero:
+            print_results(read_json(Path(self.options.out, "results.json")))
+
     def _save_config(self) -> None:
         with written_whole(self.folder / "config.yaml") as partial:
             partial.write_text(self.config_text, encoding="utf-8")
 
     def _finish_tracking(self) -> None:
-        if self.options.wandb:
-            import wandb
+        if self.options.wandb and self.trainer.is_global_zero:
+            from lightning_modules.tracking import finish_run
 
-            wandb.finish()
+            has_results = not isinstance(self.model, TrainedStage) and self.subcommand in ("fit", "test")
+            finish_run(cast(WandbLogger, self.trainer.loggers[-1]), self.folder, self.needs(), has_results)
+
+
+def parse_trainer(keys: list[str]) -> Trainer:
+    """A Trainer from `--trainer.KEY VALUE` arguments, for work that is no stage."""
+    quieten_lightning()
+    parser = Parser()
+    parser.add_lightning_class_args(Trainer, "trainer")
+    parser.set_defaults({"trainer.logger": False, "trainer.enable_progress_bar": False, "trainer.devices": 1})
+    return parser.instantiate_classes(parser.parse_args(keys)).trainer
 
 
 def quieten_lightning() -> None:
@@ -229,12 +265,5 @@ def _fill_in(value: Any, out: str) -> Any:
     return value.replace("{out}", out) if isinstance(value, str) else value
 
 
-def run_stage(args: list[str], data: dict[str, FewShotData] | None = None) -> None:
-    try:
-        StageCLI(args, data)
-    except SIGTERMException:  # Lightning would end with status 0.
-        sys.exit(143)
-
-
 def main(argv: list[str]) -> None:
-    run_stage(argv)
+    StageCLI(argv)

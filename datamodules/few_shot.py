@@ -96,7 +96,7 @@ class FewShotData(LightningDataModule):
             return self.source
         items, novel = self.source.items, self.source.novel
         labels, ids = [item.label for item in items], [item.id for item in items]
-        index = FeatureSet.from_arrays(np.zeros((len(items), 1)), labels, ids=ids, groups=source_groups(items))
+        index = FeatureSet.from_arrays(np.zeros((len(items), 1)), labels, ids=ids, groups=source_groups([item.path for item in items]))
         if novel is None:
             return index
         return replace(index, novel=named_classes(index, novel, f"The class list of {self.path}")[index.labels].numpy())
@@ -128,7 +128,7 @@ class FewShotData(LightningDataModule):
         return self.features.take(self.rows(run, "base"))
 
     def split_record(self, run: Run) -> dict[str, Any]:
-        classes = [name for name, base in zip(self.index.classes, run.split.base.tolist(), strict=True) if base]
+        classes = run.split.names(self.index)["base"]
         return {"classes": classes, "run": run.index, "seed": self.seed, "by_source": self.by_source}
 
     def provenance(self, run: Run) -> dict[str, Any]:

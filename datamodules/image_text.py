@@ -43,18 +43,23 @@ class ImageTextData(FewShotData):
         self,
         layout: Literal["cub", "flowers", "folders"] = "folders",
         text_encoder: str = "sentence-transformers/all-MiniLM-L6-v2",
+        pictures: str | None = None,
         **kwargs: Any,
     ) -> None:
         """
         Args:
             layout: How a folder given as `path` is laid out.
             text_encoder: A sentence encoder for raw captions, or `hashed` for a bag of words.
+            pictures: The data set's folder, for the report's retrieval figures when `path` is a feature file.
         """
         super().__init__(**kwargs)
-        self.layout, self.text_encoder = layout, text_encoder
+        self.layout, self.text_encoder, self.picture_folder = layout, text_encoder, pictures
 
     def read_folder(self) -> Listing:
-        return READERS[self.layout](self.path)
+        listing = READERS[self.layout](self.path)
+        if listing.text is None and not any(item.captions for item in listing.items):
+            raise InputError(f"{self.path} has no captions. Add Reed et al.'s text_c10 folder, or StackGAN's train and test folders.")
+        return listing
 
     @property
     def listing(self) -> Listing:
@@ -76,6 +81,14 @@ class ImageTextData(FewShotData):
         if set(trained_on.get("classes", ())) & set(self.index.classes):
             check_provenance(f"The encoder {self.backbone}", trained_on, self.split_record(self.runs[0]))
         return replace(super().encode(listing), text=self.text, text_encoder=listing.text_encoder or self.text_encoder)
+
+    def files_of(self, rows: FeatureSet) -> list[Item] | None:
+        """The image behind each row, if all are at hand. Ids may come with or without the file's suffix."""
+        listing = READERS[self.layout](Path(self.picture_folder)) if self.picture_folder else self.source
+        if not isinstance(listing, Listing) or rows.ids is None:
+            return None
+        items = {name: item for item in listing.items for name in (item.id, item.id.removesuffix(item.path.suffix))}
+        return [items[name] for name in rows.ids] if items.keys() >= set(rows.ids) else None
 
     def picture_provenance(self, run: Run, with_text: bool) -> dict[str, Any]:
         """The split and the files that an encoder is trained on."""

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from datamodules.few_shot import FewShotData
 from datamodules.readers import Listing
 from datamodules.readers.caffe import holds_caffe_features, read_caffe_features
-from datamodules.readers.class_folders import read_videos
+from datamodules.readers.class_folders import read_folders
 from fewforge.features import FeatureSet
 
 
@@ -26,7 +26,7 @@ class VideoFeatureData(FewShotData):
         self.by_source = split_by == "source"
 
     def read_folder(self) -> Listing | FeatureSet:
-        return read_caffe_features(self.path) if holds_caffe_features(self.path) else read_videos(self.path)
+        return read_caffe_features(self.path) if holds_caffe_features(self.path) else read_folders(self.path)
 
     def rows_an_epoch(self) -> int:
         """The expected number of training rows, so that all runs take the same steps and can share a batch."""

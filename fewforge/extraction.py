@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, tee
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,8 +23,7 @@ from fewforge.media.videos import Frame, chunks, is_video, read_frames, sample_p
 from fewforge.progress import progress
 
 T = TypeVar("T")
-Source = Path | Item | Image.Image | np.ndarray | list[Frame]
-"""A file, an image in memory, or the frames of part of a video."""
+Source = Path | Item | Image.Image | np.ndarray
 
 PICTURES_A_BATCH = {"cpu": 8, "cuda": 128}
 FILES_A_COMMIT = 32
@@ -48,11 +47,26 @@ def encode(backbone: Backbone, sources: Iterable[Source]) -> Iterator[Tensor | I
             try:
                 for place, encoder in enumerate(backbone.encoders):
                     if encoder.clip_frames:
-                        parts[place] = _encode_chunks(encoder, source)
+                        parts[place] = _encode_chunks(encoder, _frames(source))
             except UnreadableError as error:
                 yield error
                 continue
             yield backbone.join(parts)
+
+
+def encode_frames(backbone: Backbone, frames: Iterable[Frame]) -> Tensor:
+    """(D,) features of part of a video."""
+    if any(encoder.clip_frames for encoder in backbone.encoders):
+        streams: Iterable[Iterable[Frame]] = tee(frames, len(backbone.encoders))
+    else:
+        streams = [spread(frames, backbone.frames)] * len(backbone.encoders)
+    parts = [
+        _encode_chunks(encoder, own)
+        if encoder.clip_frames
+        else encoder([encoder.preprocess(frame.picture()) for frame in spread(own, backbone.frames)]).mean(0)
+        for encoder, own in zip(backbone.encoders, streams, strict=True)
+    ]
+    return backbone.join(parts)
 
 
 def encode_files(backbone: Backbone, files: Sequence[Path | Item]) -> list[Tensor | InputError]:
@@ -91,7 +105,7 @@ def extract_items(backbone: Backbone, items: Sequence[Item], features: Tensor | 
         stack_or_name(encode_files(backbone, items)) if features is None else features,
         [item.label for item in items],
         ids=[item.id for item in items],
-        groups=source_groups(items),
+        groups=source_groups([item.path for item in items]),
         backbone=backbone.name,
         blocks=backbone.widths if len(backbone.encoders) > 1 else (),
     )
@@ -128,8 +142,6 @@ def _decode(backbone: Backbone, source: Source) -> Pieces | InputError:
 
 
 def _pictures(source: Source, frames: int, side: int) -> list[Image.Image]:
-    if isinstance(source, list):
-        return [frame.picture() for frame in spread(source, frames)]
     if isinstance(source, np.ndarray):
         return [from_array(source)]
     if isinstance(source, Image.Image):
@@ -138,15 +150,17 @@ def _pictures(source: Source, frames: int, side: int) -> list[Image.Image]:
     return sample_pictures(path, frames) if is_video(path) else [read_image(path, side, box)]
 
 
-def _encode_chunks(encoder: Encoder, source: Source) -> Tensor:
-    """The mean over a video's chunks. An image counts as a still video."""
+def _frames(source: Source) -> Iterable[Frame]:
+    """An image counts as a still video."""
     path = source.path if isinstance(source, Item) else source
-    if isinstance(source, list):
-        frames: Iterable[Frame] = source
-    elif isinstance(path, Path) and is_video(path):
-        frames = read_frames(path)
-    else:
-        frames = [Frame(0, lambda: _pictures(source, 1, max(encoder.preprocess.resize))[0])]
+    if isinstance(path, Path) and is_video(path):
+        return read_frames(path)
+    picture = _pictures(source, 1, 256)[0]
+    return [Frame(0, lambda: picture)]
+
+
+def _encode_chunks(encoder: Encoder, frames: Iterable[Frame]) -> Tensor:
+    """The mean over a video's chunks."""
     total, count = torch.zeros(()), 0
     clips = (np.stack([encoder.preprocess(frame.picture()) for frame in chunk]) for chunk in chunks(frames, encoder.clip_frames))
     for batch in batched(clips, PICTURES_A_BATCH[encoder.device.type] // 8):

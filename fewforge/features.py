@@ -53,12 +53,12 @@ class FeatureSet:
     @classmethod
     def from_arrays(cls, features: Any, labels: Any, text: Any = None, **optional: Any) -> Self:
         """Check arrays as a user gives them. `labels` holds (N,) strings or integers."""
-        features = _finite_floats("features", features)
+        features = finite_floats("features", features)
         if features.ndim != 2 or 0 in features.shape:
             raise InputError(f"features must have the shape (rows, width), not {tuple(features.shape)}.")
         rows = len(features)
         if text is not None:
-            text = _finite_floats("text_features", text)
+            text = finite_floats("text_features", text)
             text = text[:, None] if text.ndim == 2 else text
             if text.ndim != 3 or len(text) != rows or 0 in text.shape:
                 raise InputError(f"text_features must have the shape ({rows}, captions, width), not {tuple(text.shape)}.")
@@ -190,7 +190,7 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _finite_floats(name: str, values: Any) -> Tensor:
+def finite_floats(name: str, values: Any) -> Tensor:
     array = values.detach().float().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
     if array.dtype.kind not in "fiub" or array.ndim == 0:
         raise InputError(f"{name} must be an array of numbers.")

@@ -34,6 +34,13 @@ def write_json(path: Path, content: Any) -> None:
         partial.write_text(json.dumps(content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return {**json.loads(read_text(path))}
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged, or is not one JSON object: {error}") from error
+
+
 def read_text(path: Path) -> str:
     """Read a text file that a user saved: UTF-8 with or without a BOM, and any line ends."""
     try:

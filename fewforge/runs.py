@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from torch import Tensor
 from fewforge.episodes import interval
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
+from fewforge.generators import mean_distance
 from fewforge.methods.base import Method
 from fewforge.seeding import derive_seed
 from fewforge.splits import ClassSplit
 
+BY_CLASS_RUNS = 10  # As in ProtoGAN's Figure 2.
 METRICS = ("seen", "novel", "harmonic", "fsl")
 
 
@@ -77,6 +80,8 @@ def check_shots(data: FeatureSet, runs: Sequence[Run], shot: int) -> None:
     if shot < 1 or not runs:
         raise InputError("Shots and runs must each be at least 1.")
     for run in runs:
+        if not len(run.train):
+            raise InputError("The split has no seen classes. List some under `base`.")
         for rows in run.novel:
             if len(rows) <= shot:
                 name = data.classes[int(data.labels[rows[0]])]
@@ -91,6 +96,12 @@ class RunScore:
 
     metrics: list[float]
     by_class: dict[str, float]
+    mean_distance: float | None
+
+
+def runs_at_once(data: FeatureSet) -> int:
+    """How many runs to score together, so that their copies of the features stay small."""
+    return max(1, min(10, 2**26 // data.features.numel()))
 
 
 def score_runs(data: FeatureSet, runs: Sequence[Run], methods: Sequence[Method], shots: Sequence[int]) -> dict[int, list[RunScore]]:
@@ -104,7 +115,7 @@ def score_runs(data: FeatureSet, runs: Sequence[Run], methods: Sequence[Method],
         shot_sets = [data.take(run.shots(shot)) for run in runs]
         joint_heads = fit_many(list(zip(methods, shot_sets, seen_sets, strict=True)))
         novel_heads = fit_many([(method, examples, None) for method, examples in zip(methods, shot_sets, strict=True)])
-        for run, joint_head, novel_head in zip(runs, joint_heads, novel_heads, strict=True):
+        for run, method, examples, joint_head, novel_head in zip(runs, methods, shot_sets, joint_heads, novel_heads, strict=True):
             novel_classes = data.labels[run.shots(1)]
             classes = torch.cat([data.labels[run.train].unique(), novel_classes])
             novel_test = run.novel_test(shot)
@@ -119,7 +130,9 @@ def score_runs(data: FeatureSet, runs: Sequence[Run], methods: Sequence[Method],
             labels = data.labels[novel_test]
             by_class = {str(data.classes[label]): _percent(novel[labels == label]) for label in labels.unique().tolist()}
             s, n = _percent(seen), _percent(novel)
-            scores[shot].append(RunScore([s, n, harmonic_mean(s, n), _percent(fsl)], by_class))
+            generated = method.generated(examples)
+            distance = mean_distance(generated, data.take(novel_test)) if generated else None
+            scores[shot].append(RunScore([s, n, harmonic_mean(s, n), _percent(fsl)], by_class, distance))
     return scores
 
 
@@ -137,6 +150,11 @@ def run_row(method: str, shot: int, scores: Sequence[RunScore], baseline: Sequen
     if baseline is not None:
         gain = columns["harmonic"] - _columns(baseline)["harmonic"]
         row["gain"], row["gain_ci95"] = round(gain.mean().item(), 3), round(interval(gain), 3)
+    if distances := [score.mean_distance for score in scores if score.mean_distance is not None]:
+        row["mean_distance"] = round(fmean(distances), 4)
+    first = scores[:BY_CLASS_RUNS]
+    names = sorted({name for score in first for name in score.by_class})
+    row["by_class"] = {name: round(fmean(s.by_class[name] for s in first if name in s.by_class), 1) for name in names}
     return row
 
 

@@ -11,7 +11,7 @@ import yaml
 from torch import Tensor
 
 from fewforge.errors import InputError, name_some
-from fewforge.features import FeatureSet
+from fewforge.features import FeatureSet, Label
 from fewforge.files import read_text
 from fewforge.seeding import random_stream
 
@@ -25,6 +25,9 @@ class ClassSplit:
     base: Tensor
     validation: Tensor
     novel: Tensor
+
+    def names(self, data: FeatureSet) -> dict[str, list[Label]]:
+        return {part: [data.classes[index] for index in getattr(self, part).nonzero()[:, 0]] for part in PARTS}
 
 
 def choose_split(

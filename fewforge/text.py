@@ -38,6 +38,10 @@ def encode_captions(encoder: str, captions: Sequence[Sequence[str]], revision: s
     return torch.from_numpy(table)
 
 
+def text_revision(encoder: str) -> str | None:
+    return None if encoder == HASHED else fetch(encoder).revision
+
+
 def bag_of_words(text: str) -> np.ndarray:
     """Words and pairs of neighbouring words, hashed to signed places."""
     words = re.findall(r"\w+", text.casefold()) or [text]

@@ -36,8 +36,6 @@ def with_text(root: Path, items: Sequence[Item], usual_novel: list[str]) -> List
         items = [replace(item, captions=read_caption_file(file)) for item, file in zip(items, files, strict=True)]
     if vectors := find(root, f"train/{EMBEDDINGS}"):
         return Listing(list(items), novel, _stored_vectors(vectors.parents[1], items), "char-CNN-RNN")
-    if folder is None:
-        raise InputError(f"{root} has no captions. Add Reed et al.'s text_c10 folder, or StackGAN's train and test folders.")
     return Listing(list(items), novel)
 
 

@@ -1,6 +1,6 @@
 """Backbones by name: one network, or several side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +14,7 @@ from fewforge.backbones.clips import C3D, TORCHVISION_MODELS, TorchvisionEncoder
 from fewforge.backbones.hub import fetch
 from fewforge.backbones.images import TimmEncoder, TrainedEncoder, TransformersEncoder
 from fewforge.errors import InputError
+from fewforge.hardware import fast_dtype
 from fewforge.media.images import Preprocess
 from fewforge.networks.storage import save_network
 
@@ -57,6 +58,12 @@ class Backbone:
     def text_reader(self) -> Encoder | None:
         return next((encoder for encoder in self.encoders if encoder.reads_text), None)
 
+    def to(self, device: torch.device) -> Self:
+        """Choose the device, before first use."""
+        for encoder in self.encoders:
+            encoder.device, encoder.dtype = device, fast_dtype(device)
+        return self
+
     def join(self, parts: Sequence[Tensor]) -> Tensor:
         return parts[0] if len(parts) == 1 else torch.cat([F.normalize(part, dim=-1) for part in parts], -1)
 
@@ -68,21 +75,21 @@ class Backbone:
         ]
         return {"encoders": encoders, "frames": self.frames}
 
-    def save(self, folder: Path) -> dict[str, Any]:
+    def save(self, file: Callable[[str], Path]) -> dict[str, Any]:
         """Write any network that was trained here into a model's folder, and describe them all."""
         description = self.describe()
         for place, (encoder, entry) in enumerate(zip(self.encoders, description["encoders"], strict=True)):
             entry["embedded"] = isinstance(encoder, TrainedEncoder)
             if isinstance(encoder, TrainedEncoder):
-                save_network(encoder.trained, folder / f"backbone-{place}.safetensors")
+                save_network(encoder.trained, file(f"backbone-{place}"))
         return description
 
     @classmethod
-    def load(cls, description: dict[str, Any], folder: Path) -> Self:
+    def load(cls, description: dict[str, Any], file: Callable[[str], Path]) -> Self:
         encoders: list[Encoder] = []
         for place, entry in enumerate(description["encoders"]):
             if entry["embedded"]:
-                encoder: Encoder = TrainedEncoder(folder / f"backbone-{place}.safetensors")
+                encoder: Encoder = TrainedEncoder(file(f"backbone-{place}"))
             elif (encoder := open_encoder(entry["name"], entry["revision"])).revision != entry["revision"]:
                 raise InputError(f"{entry['name']} has changed since the model was taught. Restore it, or teach again.")
             steps = entry["preprocess"]

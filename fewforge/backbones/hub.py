@@ -1,12 +1,11 @@
 """Pretrained models by name or folder. Only settings and safetensors are fetched, never code."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fewforge.errors import InputError
-from fewforge.files import digest, file_digest, read_text
+from fewforge.files import digest, file_digest, read_json
 
 FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*", "*token*.json", "vocab.*", "merges.txt"]
 FILES += ["*.model", "1_Pooling/config.json"]
@@ -22,10 +21,7 @@ class Pretrained:
 
     def settings(self, file: str) -> dict[str, Any]:
         path = self.folder / file
-        try:
-            return dict(json.loads(read_text(path))) if path.is_file() else {}
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{path} is damaged: {error}") from error
+        return read_json(path) if path.is_file() else {}
 
 
 def fetch(name: str, revision: str | None = None) -> Pretrained:

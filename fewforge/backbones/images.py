@@ -1,5 +1,6 @@
 """Image networks: from transformers, from timm, or trained by the encoder stage."""
 
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from fewforge.backbones.vit import VisionTransformer, vision_settings
 from fewforge.errors import InputError, import_extra
 from fewforge.files import file_digest
 from fewforge.media.images import Preprocess
-from fewforge.networks.resnet import HalfResNet
+from fewforge.networks.resnet import WIDTH, HalfResNet
 from fewforge.networks.storage import load_network
 
 
@@ -96,10 +97,9 @@ class TrainedEncoder(Encoder):
         if not isinstance(self.trained, HalfResNet):
             raise InputError(f"{path} holds a {type(self.trained).__name__}, not an encoder. Give the encoder stage's file.")
         self.name, self.revision = "half-width ResNet-18, trained from scratch", file_digest(path)
+        self.width = WIDTH
         side = self.trained.settings["image_size"]
         self.preprocess = Preprocess((round(side / CENTRE_SHARE),), side)
 
     def load(self) -> Forward:
-        from copy import deepcopy
-
         return deepcopy(self.trained).to(self.device, self.dtype)

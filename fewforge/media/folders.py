@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fewforge.errors import InputError, name_some
-from fewforge.files import file_digest
+from fewforge.files import digest, file_digest
 from fewforge.media.captions import read_annotations
 from fewforge.media.images import IMAGE_SUFFIXES, Box
 from fewforge.media.videos import VIDEO_SUFFIXES, is_video
@@ -126,10 +126,10 @@ def check_no_shared_files(items: Sequence[Item]) -> None:
         raise InputError(f"The same file is in two classes. Keep it in one:{lines}")
 
 
-def source_groups(items: Sequence[Item]) -> list[str] | None:
-    """Each item's source video, or None if no item's is known."""
-    sources = [source_video(item.path) if is_video(item.path) else None for item in items]
-    return [source or f"#{row}" for row, source in enumerate(sources)] if any(sources) else None
+def source_groups(files: Sequence[object]) -> list[str] | None:
+    """Each file's source video, or None if no file's is known. A file of unknown source is its own."""
+    sources = [source_video(file) if isinstance(file, Path) and is_video(file) else None for file in files]
+    return [source or digest(file) for file, source in zip(files, sources, strict=True)] if any(sources) else None
 
 
 def _entries(folder: Path) -> list[tuple[str, bool]]:

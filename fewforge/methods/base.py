@@ -61,6 +61,10 @@ class Method(ABC):
     def fit(self, shots: FeatureSet, seen: FeatureSet | None = None) -> Head:
         """Fit the classes of `seen`, if given, followed by those of `shots`. `seen` holds rows of base classes."""
 
+    def generated(self, shots: FeatureSet) -> FeatureSet | None:
+        """The rows that the method generates for these shots, if it generates any."""
+        return None
+
     @classmethod
     def fit_many(cls, jobs: Sequence[tuple[Self, FeatureSet, FeatureSet | None]]) -> list[Head]:
         """Fit each `(method, shots, seen)`. A subclass may batch the work."""

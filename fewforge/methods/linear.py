@@ -10,7 +10,8 @@ from torch.optim.adam import adam
 
 from fewforge.features import FeatureSet
 from fewforge.generators import generated_set
-from fewforge.hardware import best_device, fast_dtype
+from fewforge.generators.protogan import ConditionedGenerator
+from fewforge.hardware import best_device, fast_dtype, has_fast_bf16
 from fewforge.methods.base import Head, LinearHead, Method
 from fewforge.networks.stacked import product
 from fewforge.seeding import random_stream
@@ -51,15 +52,18 @@ class Linear(Method):
         if hasattr(self.generator, "learn_base"):
             self.generator.learn_base(base)
 
-    def generated(self, shots: FeatureSet) -> FeatureSet:
+    def generated(self, shots: FeatureSet) -> FeatureSet | None:
+        if self.generator is None:
+            return None
         if self._generated is None or self._generated[0] is not shots:
-            self._generated = shots, generated_set(self.generator, shots, self.count, self.seed)
+            trained = isinstance(self.generator, ConditionedGenerator)
+            with torch.autocast("cpu", enabled=trained and self.dtype == torch.bfloat16 and has_fast_bf16("cpu")):
+                self._generated = shots, generated_set(self.generator, shots, self.count, self.seed)
         return self._generated[1]
 
     def problem(self, shots: FeatureSet, seen: FeatureSet | None) -> Problem:
         first = len(seen.classes) if seen else 0
-        sets = [(seen, 0)] if seen else []
-        sets += [(shots, first)] + ([(self.generated(shots), first)] if self.generator is not None else [])
+        sets = [(part, offset) for part, offset in ((seen, 0), (shots, first), (self.generated(shots), first)) if part]
         labels = torch.cat([part.labels + offset for part, offset in sets])
         weights = 1 / torch.bincount(labels)[labels] if self.balanced else torch.ones(len(labels))
         return Problem([part.features for part, _ in sets], labels, weights / weights.mean(), first + len(shots.classes), self.seed)

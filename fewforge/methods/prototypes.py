@@ -13,6 +13,8 @@ from fewforge.methods.base import CosineHead, Head, Method, Scorer, Task
 from fewforge.methods.products import MeanProducts
 
 GENERATED_A_CLASS = 100
+# The paper gives no probabilities. A saved model starts from this scale and calibrates it on its examples.
+COSINE_SCALE = 20.0
 
 
 class Prototypes(Method):
@@ -50,7 +52,7 @@ class Prototypes(Method):
     def fit(self, shots: FeatureSet, seen: FeatureSet | None = None) -> Head:
         """Eq. 2, with the cosine distance."""
         prototypes = self.prototypes(shots)
-        return CosineHead(prototypes if seen is None else torch.cat([seen.class_means(), prototypes]), torch.tensor(1.0))
+        return CosineHead(prototypes if seen is None else torch.cat([seen.class_means(), prototypes]), torch.tensor(COSINE_SCALE))
 
     def row_vectors(self, pool: FeatureSet) -> Tensor:
         """(N, D) one-shot prototypes. The three equations are linear, so any prototype is a mean of these."""

@@ -1,0 +1,70 @@
+PYTHON ?= python3
+DATA ?= $(or $(FEWFORGE_DATA),data)
+OUT ?= runs
+
+BIN := .venv/bin
+CLI := $(BIN)/python cli.py
+READY := .venv/.installed
+
+IMAGE_RESULTS := $(addprefix multimodal-table-,1 2 3 4) $(addprefix multimodal-figure-,3 4 5 6 7 8 9 10)
+VIDEO_RESULTS := $(addprefix protogan-table-,1 2 3 4 5) protogan-figure-2
+DATA_SETS := cub flowers ucf101 hmdb51 olympic
+PAPER_TARGETS := multimodal protogan $(DATA_SETS) $(IMAGE_RESULTS) $(VIDEO_RESULTS)
+
+on = $(filter-out 0 no false,$(1))
+KEYS = $(if $(call on,$(QUICK)),--quick) $(if $(DEVICES),--trainer.devices $(DEVICES)) \
+	$(if $(PRECISION),--trainer.precision $(PRECISION)) $(if $(call on,$(WANDB)),--config wandb) $(ARGS)
+INPUTS = --data "$(DATA)" $(if $(FEATURES),--features "$(FEATURES)") $(if $(BACKBONE),--backbone "$(BACKBONE)")
+
+.PHONY: help install demo test lint stress benchmark accuracy dashboard reproduce jhmdb $(PAPER_TARGETS)
+
+help:
+	@echo "install     create .venv"
+	@echo "demo        run everything on synthetic data"
+	@echo "test, lint  the tests; ruff and mypy"
+	@echo "stress      kill commands at random moments, and fill their disk"
+	@echo "benchmark   speed beside peers"
+	@echo "accuracy    accuracy beside peers"
+	@echo "dashboard   create the W&B dashboard, with ENTITY=name"
+	@echo "reproduce   every table and figure of both papers, or only:"
+	@echo "  a paper     multimodal protogan"
+	@echo "  a data set  $(DATA_SETS) jhmdb"
+	@printf "  a result    %s\n" $(IMAGE_RESULTS) $(VIDEO_RESULTS)
+	@echo "These take DATA=dir FEATURES=dir OUT=dir QUICK=1 DEVICES=2 PRECISION=bf16-mixed WANDB=1 BACKBONE=name ARGS='--KEY VALUE'"
+
+install: $(READY)
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: $(READY)
+	$(CLI) demo --out "$(OUT)/demo"
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+stress: $(READY)
+	$(BIN)/python -m tests.stress
+
+benchmark accuracy: $(READY)
+	$(BIN)/pip install --quiet --editable ".[benchmark]"
+	FEWFORGE_DATA="$(DATA)" $(BIN)/python -m benchmarks.$(subst benchmark,speed,$@) $(ARGS)
+
+dashboard: $(READY)
+	$(CLI) dashboard --entity "$(ENTITY)"
+
+reproduce: $(READY)
+	$(CLI) reproduce all $(INPUTS) --out "$(OUT)" $(KEYS)
+
+$(PAPER_TARGETS): $(READY)
+	$(CLI) reproduce $@ $(INPUTS) --out "$(OUT)" $(KEYS)
+
+jhmdb: $(READY)
+	$(CLI) pipeline jhmdb --data "$(firstword $(wildcard $(FEATURES)/jhmdb*.npz $(DATA)/videos/jhmdb) $(DATA)/jhmdb)" --out "$(OUT)/jhmdb" $(KEYS)

@@ -1,0 +1,47 @@
+"""`evaluate`: one method beside its baseline on a feature file."""
+
+import argparse
+import json
+from pathlib import Path
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="fewforge evaluate",
+        description="Score a method beside image-only (or base-balanced, when generalized) on the same episodes.",
+    )
+    parser.add_argument("file", type=Path, metavar="FILE.npz")
+    parser.add_argument("--method", default="auto", metavar="NAME", help="default: auto")
+    parser.add_argument("--from", dest="model", type=Path, metavar="MODEL", help="a pipeline's model, for its generators")
+    parser.add_argument("--split", type=Path, metavar="FILE", help="base, validation and novel classes")
+    parser.add_argument("--way", type=int, metavar="N", help="default: all novel classes")
+    parser.add_argument("--shot", type=int, default=1, metavar="K")
+    parser.add_argument("--episodes", type=int, default=600, metavar="E")
+    parser.add_argument("--queries", type=int, metavar="Q", help="a class; default: all remaining")
+    parser.add_argument("--generalized", action="store_true", help="score seen and novel classes together")
+    parser.add_argument("--runs", type=int, default=20, metavar="R")
+    parser.add_argument("--split-by", choices=("clip", "source"), default="source", help="default: source, where known")
+    parser.add_argument("--seed", type=int, default=0, metavar="S")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args(argv)
+    if arguments.generalized and (arguments.way or arguments.queries):
+        parser.error("--generalized scores all classes and queries, so it takes neither --way nor --queries")
+
+    from fewforge.evaluation import Evaluation
+    from fewforge.features import FeatureSet
+    from fewforge.models import read_generators
+
+    generators = read_generators(arguments.model) if arguments.model else {}
+    by_source = arguments.split_by == "source"
+    evaluation = Evaluation(FeatureSet.load(arguments.file), arguments.method, generators, arguments.split, by_source, arguments.seed)
+    if arguments.generalized:
+        results = evaluation.in_runs(arguments.shot, arguments.runs)
+    else:
+        results = evaluation.in_episodes(arguments.way, arguments.shot, arguments.queries, arguments.episodes)
+    results["settings"] = {"data": str(arguments.file)} | results["settings"]
+    if arguments.json:
+        print(json.dumps(results, indent=1))
+    else:
+        from fewforge.reports.terminal import print_results
+
+        print_results(results)

@@ -1,0 +1,109 @@
+"""Experiments as folders of stage configs, and the keys and overlays that change them."""
+
+import inspect
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import yaml
+
+from fewforge.errors import InputError, name_some
+from fewforge.files import read_text
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+QUICK_RUNS = 2
+
+Setting = tuple[str, str]
+
+
+def experiment_names() -> list[str]:
+    return sorted(path.parent.name for path in CONFIGS.glob("*/classifier.yaml"))
+
+
+class Experiment:
+    """The command line of each stage: its config, then its quick keys, then the user's settings."""
+
+    def __init__(self, name: str, settings: list[Setting], quick: bool) -> None:
+        self.folder = Path(name) if (Path(name) / "classifier.yaml").is_file() else CONFIGS / name
+        if not (self.folder / "classifier.yaml").is_file():
+            raise InputError(f"{name} is no folder with a classifier.yaml, nor one of {', '.join(experiment_names())}.")
+        self.stages = {path.stem for path in self.folder.glob("*.yaml")} - {"data"}
+        self.settings, self.quick = settings, quick
+        self.unused = {key for key, _ in settings if key.startswith("model.")}
+
+    def arguments(self, stage: str, needed_by: tuple[str, ...]) -> list[str]:
+        if stage not in self.stages or stage in needed_by:
+            raise InputError(f"{needed_by[-1]} needs the stage {stage}, which {self.folder} lacks or which needs it in turn.")
+        path = self.folder / f"{stage}.yaml"
+        config, settings = read_config(path), []
+        if self.quick:
+            settings = list(_flatten(config.get("quick") or {}))
+            if _data_settings(config, self.folder).get("runs", 1) > QUICK_RUNS:
+                settings.append(("data.runs", str(QUICK_RUNS)))
+            if stage == "classifier":
+                settings.append(("model.quick", "true"))
+        for key, value in self.settings:
+            first, _, rest = key.partition(".")
+            if first in self.stages:
+                settings += [(rest, value)] if first == stage else []
+            elif first != "model" or _takes(config, rest):
+                self.unused.discard(key)
+                settings.append((key, value))
+        return ["fit", f"--config={path}", f"--name={stage}", *(f"--{key}={value}" for key, value in settings)]
+
+    def check_all_used(self) -> None:
+        if self.unused:
+            raise InputError(f"No stage of this run has the key {name_some(sorted(self.unused))}. Check its spelling.")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = yaml.safe_load(read_text(path))
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(config, dict):
+        raise InputError(f"{path} must hold keys and values, such as `trainer: {{devices: 2}}`.")
+    return config
+
+
+def read_overlay(name: str) -> list[Setting]:
+    path = next((path for path in (Path(name), CONFIGS / "overlays" / f"{name}.yaml") if path.is_file()), None)
+    if path is None:
+        known = sorted(path.stem for path in (CONFIGS / "overlays").glob("*.yaml"))
+        raise InputError(f"The overlay {name} is no file, nor one of {', '.join(known)}.")
+    return list(_flatten(read_config(path)))
+
+
+def read_keys(words: list[str]) -> list[Setting]:
+    """`--KEY VALUE` and `--KEY=VALUE`."""
+    settings, rest = [], iter(words)
+    for word in rest:
+        key, equals, attached = word.partition("=")
+        value = attached if equals else next(rest, None)
+        if not key.startswith("--") or value is None:
+            raise InputError(f"Cannot read {word!r}. Give further settings as --KEY VALUE.")
+        settings.append((key[2:], value))
+    return settings
+
+
+def _flatten(config: dict[str, Any], prefix: str = "") -> Iterator[Setting]:
+    for key, value in config.items():
+        if isinstance(value, dict) and "class_path" not in value:
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _data_settings(config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    data = config.get("data") or {}
+    return (read_config(folder / data) if isinstance(data, str) else data).get("init_args") or {}
+
+
+def _takes(config: dict[str, Any], key: str) -> bool:
+    try:
+        parameters = inspect.signature(resolve_name(config["model"]["class_path"])).parameters
+    except (KeyError, TypeError, ValueError, ImportError, AttributeError):
+        return True  # LightningCLI names what is wrong with the config.
+    return key.removeprefix("init_args.").split(".")[0].rstrip("+") in parameters

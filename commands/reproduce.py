@@ -1,0 +1,74 @@
+"""`reproduce`: the papers' tables and figures, from whatever data is at hand."""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from fewforge.errors import InputError
+from fewforge.reports.published import TITLES, datasets_of
+
+DATA_SETS = ("cub", "flowers", "ucf101", "hmdb51", "olympic")
+TARGETS = ("all", "multimodal", "protogan", *DATA_SETS, *TITLES)
+CLI = Path(__file__).parents[1] / "cli.py"
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="fewforge reproduce",
+        description="Run the pipelines that a target needs, and list what was made and what could not be.",
+        epilog="Any other --KEY VALUE goes to every pipeline.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("target", choices=TARGETS, metavar="TARGET", help=", ".join(TARGETS))
+    parser.add_argument("--data", type=Path, default=Path("data"), metavar="DIR", help="holds cub/, flowers/, ucf101/ and so on")
+    parser.add_argument("--features", type=Path, metavar="DIR", help="holds DATASET*.npz files, which skip the encoders")
+    parser.add_argument("--backbone", metavar="NAME", help="for videos, in place of C3D")
+    parser.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR")
+    arguments, keys = parser.parse_known_args(argv)
+
+    target, made, lacking, failed = arguments.target, [], [], False
+    for dataset in DATA_SETS:
+        names = [name for name in TITLES if dataset in datasets_of(name) and target in ("all", dataset, name, name.split("-")[0])]
+        if not names:
+            continue
+        out = arguments.out / dataset
+        try:
+            command = [sys.executable, str(CLI), "pipeline", dataset, "--out", str(out), *inputs(dataset, arguments), *keys]
+        except InputError as error:
+            lacking.append(f"{dataset}: {', '.join(names)}\n    {error}")
+            continue
+        # Once the pooling stages exist they stay in, so that another target does not make the results stale.
+        if "protogan-table-3" in names or (out / "protogan-max").exists():
+            command += ["--config", "pooling"]
+        if subprocess.run(command, stdout=sys.stderr).returncode:
+            lacking.append(f"{dataset}: {', '.join(names)}\n    Its pipeline failed, with the message above.")
+            failed = True
+            continue
+        paths = {name: out / (f"tables/{name}.csv" if "table" in name else f"figures/{name}.png") for name in names}
+        made += [path for path in paths.values() if path.exists()] + [out / "report.html"]
+        if absent := [name for name, path in paths.items() if not path.exists()]:
+            lacking.append(f"{dataset}: {', '.join(absent)}\n    These need all the paper's classes, and the images in {arguments.data / dataset}.")
+    for title, lines in (("Made:", made), ("Not made:", lacking)):
+        if lines:
+            print(title, *lines, sep="\n  ")
+    return 2 if failed or not made else 0
+
+
+def inputs(dataset: str, arguments: argparse.Namespace) -> list[str]:
+    """The pipeline's arguments for a data set's files. Among feature files, those of the paper's encoder come first."""
+    folder = arguments.data / dataset
+    has_files = any(folder.glob("[!.]*"))
+    stored = sorted(arguments.features.glob(f"{dataset}*.npz")) if arguments.features else []
+    if stored:
+        chosen = min(stored, key=lambda path: not any(name in path.stem for name in ("halfresnet", "c3d")))
+        return ["--data", str(chosen), *(["--classifier.data.pictures", str(folder)] if dataset == "cub" and has_files else [])]
+    if not has_files:
+        features = (arguments.features or Path("FEATURES")) / f"{dataset}.npz"
+        raise InputError(f"Lacks {folder} (see `fewforge download {dataset}`) or {features}.")
+    if dataset in ("cub", "flowers") or any(folder.rglob("*.fc6-1")):
+        return ["--data", str(folder)]
+    weights = sorted(arguments.data.glob("c3d*.p*"))
+    if not (arguments.backbone or weights):
+        raise InputError(f"Lacks C3D's Sports-1M weights, {arguments.data / 'c3d.pickle'}, or another --backbone.")
+    return ["--data", str(folder), "--data.backbone", arguments.backbone or f"c3d:{weights[0]}"]

@@ -1,0 +1,17 @@
+# A short recipe for small pictures.
+name: encoder
+out: runs/demo-images
+data: data.yaml
+model:
+  class_path: lightning_modules.encoder.EncoderPretraining
+  init_args:
+    image_size: 56
+    batch_size: 32
+    schedule: cosine
+    least_crop_area: 0.7
+trainer:
+  max_epochs: 25
+  check_val_every_n_epoch: 5
+quick:
+  trainer.max_epochs: 2
+  model.image_size: 32

@@ -1,0 +1,3 @@
+# The default where the device has bfloat16 instructions.
+trainer:
+  precision: bf16-mixed

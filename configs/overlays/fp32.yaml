@@ -1,0 +1,3 @@
+# Full precision.
+trainer:
+  precision: 32-true

@@ -1,0 +1,2 @@
+# Log to this W&B project.
+wandb: fewforge

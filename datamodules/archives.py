@@ -1,0 +1,84 @@
+"""Unpacking archives so that nothing lands outside the folder, and nothing lands half written."""
+
+import lzma
+import shutil
+import subprocess
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+
+from fewforge.errors import InputError
+
+MAX_BYTES = 100 * 2**30
+MAX_FILES = 2_000_000
+SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".rar")
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Unpack into `folder`, along with any RAR archives inside, as HMDB51 has. A file that is no archive is copied."""
+    with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=folder) as name:
+        scratch = Path(name)
+        if archive.suffix.lower() in SUFFIXES:
+            room = MAX_BYTES - _extract(archive, scratch, MAX_BYTES)
+            for inner in sorted(scratch.glob("*.rar")):
+                room -= _extract(inner, scratch, room)
+                inner.unlink()
+        else:
+            shutil.copyfile(archive, scratch / archive.name)
+        _move_into(scratch, folder)
+
+
+def _extract(archive: Path, folder: Path, room: int) -> int:
+    try:
+        if archive.suffix.lower() == ".rar":
+            return _extract_rar(archive, folder, room)
+        if archive.suffix.lower() == ".zip":
+            with zipfile.ZipFile(archive) as zipped:
+                size = _checked_size(((entry.filename, entry.file_size, True) for entry in zipped.infolist()), room)
+                zipped.extractall(folder)
+            return size
+        with tarfile.open(archive) as tarred:
+            size = _checked_size(((entry.name, entry.size, entry.isfile() or entry.isdir()) for entry in tarred), room)
+            tarred.extractall(folder, filter="data")
+        return size
+    except (ValueError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{archive} was not unpacked: {error}.") from error
+
+
+def _extract_rar(archive: Path, folder: Path, room: int) -> int:
+    if not shutil.which("bsdtar"):
+        raise ValueError("RAR needs bsdtar. Install it (libarchive-tools on Debian and Ubuntu), and run this again")
+
+    def bsdtar(*arguments: str) -> list[str]:
+        done = subprocess.run(["bsdtar", *arguments, "-f", archive.resolve()], capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise ValueError(done.stderr.strip()[:300])
+        return done.stdout.splitlines()
+
+    details = (line.split() for line in bsdtar("-tv", "--numeric-owner"))
+    size = _checked_size(((name, int(row[4]), row[0][0] in "-d") for name, row in zip(bsdtar("-t"), details, strict=True)), room)
+    bsdtar("-x", "--no-same-owner", "--no-same-permissions", "-C", str(folder))
+    return size
+
+
+def _checked_size(entries: Iterable[tuple[str, int, bool]], room: int) -> int:
+    """Entries are a name, a size, and whether it is a plain file or folder."""
+    total = 0
+    for count, (name, size, plain) in enumerate(entries, 1):
+        path, total = PureWindowsPath(name), total + size
+        if not plain or path.anchor or ".." in path.parts:
+            raise ValueError(f"{name!r} is a link or lies outside the archive's folder")
+        if total > room or count > MAX_FILES:
+            raise ValueError(f"it holds more than {MAX_BYTES >> 30} GiB or {MAX_FILES:,} files")
+    return total
+
+
+def _move_into(source: Path, target: Path) -> None:
+    for path in source.iterdir():
+        if path.is_dir() and (target / path.name).is_dir():
+            _move_into(path, target / path.name)
+        else:
+            path.replace(target / path.name)

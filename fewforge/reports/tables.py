@@ -1,0 +1,78 @@
+"""Tables of text, as CSV and LaTeX."""
+
+import csv
+import io
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+LATEX = {character: rf"\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+    "\n": " ",
+    "\r": " ",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """`name` is the stem of its files."""
+
+    name: str
+    title: str
+    header: list[str]
+    rows: list[list[Any]]
+
+    def csv(self) -> str:
+        text = io.StringIO()
+        csv.writer(text).writerows([spreadsheet_safe(cell) for cell in row] for row in [self.header, *self.rows])
+        return text.getvalue()
+
+    def latex(self) -> str:
+        head, *body = (" & ".join(_latex(shown(cell)) for cell in row) + r" \\" for row in [self.header, *self.rows])
+        lines = [rf"\caption{{{_latex(self.title)}}}", rf"\begin{{tabular}}{{{'l' * len(self.header)}}}", r"\hline", head, r"\hline"]
+        return "\n".join([r"\begin{table}", *lines, *body, r"\hline", r"\end{tabular}", r"\end{table}", ""])
+
+
+def shown(cell: Any) -> str:
+    return "" if cell is None else f"{cell:g}" if isinstance(cell, float) else str(cell)
+
+
+def printable(text: str) -> str:
+    """A name must not steer the terminal."""
+    return "".join(repr(sign)[1:-1] if unicodedata.category(sign) in ("Cc", "Cs") else sign for sign in text)
+
+
+def spreadsheet_safe(cell: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def results_table(rows: Sequence[dict[str, Any]]) -> Table:
+    """Every row with its spread: the 95% interval over episodes, or the standard deviation over runs."""
+    episodic = "way" in rows[0]
+    settings = ["way", "shot"] if episodic else ["shot"]
+    metrics = ("top1", "top3", "top5") if episodic else ("seen", "novel", "harmonic", "fsl")
+    columns = {metric: f"{metric}_{'ci95' if episodic else 'std'}" for metric in metrics} | {"gain": "gain_ci95"}
+    cells = [
+        [
+            row["method"] + (f" ({row['variant']})" if "variant" in row else ""),
+            *(row[key] for key in settings),
+            *(f"{row[key]:.1f} ± {row[spread]:.1f}" if key in row else None for key, spread in columns.items()),
+        ]
+        for row in rows
+    ]
+    gain = "top-1 over image-only" if episodic else "harmonic mean over base-balanced"
+    return Table("results", f"Accuracy in percent. Gain: {gain}, paired", ["method", *settings, *columns], cells)
+
+
+def _latex(text: str) -> str:
+    return text.translate(str.maketrans(LATEX))
