@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from fewforge.calibration import CrossValidation, Texts, fit_predictor
 from fewforge.class_names import name_vectors
 from fewforge.errors import InputError, name_some
 from fewforge.examples import anonymous, merged, plain_labels, without
-from fewforge.features import FeatureSet, Label
+from fewforge.features import HUB_NAME, FeatureSet, Label
 from fewforge.inputs import read_captions, read_inputs, to_features
 from fewforge.media.folders import source_groups
 from fewforge.methods import make_method
@@ -30,7 +29,6 @@ from fewforge.text import HASHED, SENTENCE_ENCODER, encode_captions, text_revisi
 
 log = logging.getLogger(__name__)
 
-HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+(\+[\w.-]+/[\w.-]+)*")
 ROWS_A_PASS = 2048
 
 
@@ -139,10 +137,10 @@ class Classifier:
         """The share of right answers, from 0 to 1."""
         return float(np.mean([ours == true for ours, true in zip(self.predict(x).tolist(), plain_labels(labels), strict=True)]))
 
-    def transform(self, x: Any, whole_view: bool = False) -> Tensor:
+    def transform(self, x: Any) -> Tensor:
         """(N, D) features."""
         inputs = read_inputs(x)
-        features = inputs if isinstance(inputs, Tensor) else to_features(inputs, self.network, whole_view)
+        features = inputs if isinstance(inputs, Tensor) else to_features(inputs, self.network)
         if (width := self._width()) and features.shape[1] != width:
             raise InputError(f"The model takes features of width {width}, but these have width {features.shape[1]}.")
         return features
@@ -264,7 +262,7 @@ class Classifier:
             inputs, labels = read_inputs(x), plain_labels(labels)
             if len(inputs) != len(labels):
                 raise InputError(f"There are {len(inputs)} examples but {len(labels)} labels.")
-            features = self.transform(inputs, whole_view=self._base is None and not is_base)
+            features = self.transform(inputs)
             text = read_captions(captions, len(labels), lambda texts: self._encode_captions(texts, is_base))
             groups = None if isinstance(inputs, Tensor) else source_groups(inputs)
             blocks = self._network.widths if self._network and sum(self._network.widths) == features.shape[1] else ()

@@ -55,7 +55,7 @@ class Evaluation:
         sampler = EpisodeSampler(pool, task, self.by_source)
         methods = {name: make_method(name, self.generators, derive_seed(self.seed, 0)) for name in ("image-only", self.method)}
         if self.method != "image-only" and (split.base | split.validation).any():
-            methods[self.method].learn_base(draw_run(self.data, split, 0, self.seed, False, 0).seen(self.data))
+            methods[self.method].learn_base(draw_run(self.data, split, 0, self.seed, self.by_source, 0).seen(self.data))
         scorers = {name: method.scorer(pool, task) for name, method in methods.items()}
         scores = score_episodes(sampler, scorers, progress(range(len(sampler)), "Episodes"))
         rows = [episode_row(name, task, own, None if name == "image-only" else scores["image-only"]) for name, own in scores.items()]

@@ -1,6 +1,7 @@
 """Labelled features in memory, and their `.npz` file."""
 
 import hashlib
+import re
 import zipfile
 import zlib
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from fewforge.files import written_whole
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 32 * 2**30
+
+HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+(\+[\w.-]+/[\w.-]+)*")
 
 Label = str | int
 

@@ -1,6 +1,5 @@
 """Whatever a user passes to a `Classifier`, as features and caption vectors."""
 
-import logging
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,14 +9,12 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional as F
 
 from fewforge.backbones import Backbone
 from fewforge.errors import InputError
 from fewforge.extraction import Source, encode, encode_files, stack_or_name
 from fewforge.features import finite_floats
 
-log = logging.getLogger(__name__)
 
 
 def read_inputs(x: Any) -> Tensor | list[Source]:
@@ -44,15 +41,10 @@ def read_inputs(x: Any) -> Tensor | list[Source]:
     return sources
 
 
-def to_features(sources: list[Source], backbone: Backbone, whole_view: bool = False) -> Tensor:
-    """(N, D) features. With `whole_view`, a network that crops also sees the whole picture, and both views count alike."""
-    features = _encode_all(backbone, sources)
-    if whole_view:
-        for encoder, part in zip(backbone.encoders, features.split(backbone.widths, 1), strict=True):
-            if view := encoder.whole_view():
-                other = _encode_all(Backbone([view], backbone.frames), sources)
-                part.copy_(F.normalize(F.normalize(part, dim=1) + F.normalize(other, dim=1), dim=1) * part.norm(dim=1, keepdim=True))
-    return features
+def to_features(sources: list[Source], backbone: Backbone) -> Tensor:
+    """(N, D) features. Only files can be cached."""
+    paths = [source for source in sources if isinstance(source, Path)]
+    return stack_or_name(encode_files(backbone, paths) if len(paths) == len(sources) else encode(backbone, sources))
 
 
 def read_captions(captions: Any, rows: int, encoder: Callable[[list[list[str]]], Tensor | None]) -> Tensor | None:
@@ -68,11 +60,6 @@ def read_captions(captions: Any, rows: int, encoder: Callable[[list[list[str]]],
     lists = [[own] if isinstance(own, str) else own if isinstance(own, Iterable) else [] for own in captions]
     texts = [[str(text).strip() for text in own if str(text).strip()] for own in lists]
     return encoder(texts) if any(texts) else None
-
-
-def _encode_all(backbone: Backbone, sources: list[Source]) -> Tensor:
-    paths = [source for source in sources if isinstance(source, Path)]
-    return stack_or_name(encode_files(backbone, paths) if len(paths) == len(sources) else encode(backbone, sources))
 
 
 def _as_array(value: Any) -> np.ndarray:

@@ -40,9 +40,10 @@ class Run:
     sources: Tensor
 
     def seen(self, data: FeatureSet) -> FeatureSet:
-        """The training rows, with those of validation classes marked."""
+        """The training rows, with those of validation classes marked, and with sources only if the run heeds them."""
         marks = self.split.validation[data.labels].numpy()
-        return replace(data, validation=marks if marks.any() else None).take(self.train)
+        groups = data.groups if self.sources.max() + 1 < len(data) else None
+        return replace(data, validation=marks if marks.any() else None, groups=groups).take(self.train)
 
     def shots(self, count: int) -> Tensor:
         return torch.cat([rows[:count] for rows in self.novel])

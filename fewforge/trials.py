@@ -39,7 +39,7 @@ class Trial:
 
     def folders(self, generators: Mapping[str, str]) -> dict[str, str]:
         """The trained stages that this row needs."""
-        name = GENERATOR_OF.get(self.method, "variation" if self.method == "auto" else None)
+        name = GENERATOR_OF.get(self.method, "contrastive" if self.method == "auto" else None)
         folder = self.stage or generators.get(name or "")
         return {name: folder} if name and folder and self.generator is None else {}
 

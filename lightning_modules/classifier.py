@@ -52,7 +52,7 @@ class FewShotClassifier(Stage):
         """
         Args:
             methods: The main rows: names, or entries with more settings.
-            generators: The folder of each trained stage, under `tcgan`, `protogan`, `protogan-sample` or `variation`.
+            generators: The folder of each trained stage, under `tcgan`, `protogan`, `protogan-sample` or `contrastive`.
             ablations: Further rows, each with a `variant`.
             ways: Classes an episode. Null takes all novel classes.
             queries: Queries a class. Null takes all remaining images.

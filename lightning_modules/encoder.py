@@ -1,6 +1,5 @@
 """Encoder pretraining on base classes (Multimodal Prototypical Networks, Sections 3.2 and 4.2)."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -15,7 +14,7 @@ from fewforge.features import FeatureSet, caption_mean
 from fewforge.methods.prototypes import Prototypes
 from fewforge.networks.resnet import WIDTH, HalfResNet
 from fewforge.runs import Run
-from lightning_modules.stage import TrainedStage, adam, one_shot_accuracy
+from lightning_modules.stage import TrainedStage, adam, cosine_schedule, one_shot_accuracy
 
 CAPTION_TEMPERATURE = 0.1
 
@@ -99,15 +98,7 @@ class EncoderPretraining(TrainedStage):
 
     def configure_optimizers(self) -> Any:
         optimizer = adam("encoder", self.parameters(), self.learning_rate, weight_decay=self.weight_decay, decoupled_weight_decay=True)
-        steps = max(1, self.data.rows_an_epoch() // self.batch_size)
-        total = max(1, steps * (self.trainer.max_epochs or 0))
-
-        def factor(step: int) -> float:
-            if self.schedule == "step":
-                return 1.0 if step < 20 * steps else 0.5
-            return min(1.0, 20 * (step + 1) / total) * (1 + math.cos(math.pi * step / total)) / 2
-
-        return [optimizer], [{"scheduler": torch.optim.lr_scheduler.LambdaLR(optimizer, factor), "interval": "step"}]
+        return self.scheduled(optimizer, cosine_schedule if self.schedule == "cosine" else lambda done, _: 1 if done < 20 else 0.5)
 
     def network(self, place: int) -> HalfResNet:
         return self.encoder

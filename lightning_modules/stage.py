@@ -1,6 +1,7 @@
 """What all stages share: provenance, random streams, logging, and exporting their networks."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -118,6 +119,12 @@ class TrainedStage(Stage):
         optimizer.step()
         optimizer.zero_grad()
 
+    def scheduled(self, optimizer: torch.optim.Optimizer, factor: Callable[[float, int], float]) -> Any:
+        """For `configure_optimizers`: each step, the learning rate is scaled by `factor(epochs done, all epochs)`."""
+        steps, epochs = max(1, self.data.rows_an_epoch() // self.batch_size), max(1, self.trainer.max_epochs or 0)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step / steps, epochs))
+        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
     def record(self, **values: Tensor) -> None:
         """Add a step's losses to the epoch's means. Calling `self.log` every step would cost a tenth of a GAN step."""
         self._steps += 1
@@ -184,6 +191,11 @@ class TrainedStage(Stage):
 def adam(name: str, weights: Any, learning_rate: float, **options: Any) -> torch.optim.Adam:
     """A fused Adam, named for the logs."""
     return torch.optim.Adam([{"params": list(weights), "name": name}], learning_rate, fused=True, **options)
+
+
+def cosine_schedule(done: float, epochs: int) -> float:
+    """Warm up for a twentieth of the training, then fall to zero."""
+    return min(1.0, 0.01 + 20 * done / epochs) * (1 + math.cos(math.pi * done / epochs)) / 2
 
 
 @contextmanager

@@ -37,16 +37,7 @@ class TcGAN(TrainedStage):
         self.body, self.learning_rate, self.kl_weight, self.snapshots = body, learning_rate, kl_weight, snapshots
 
     def check(self) -> None:
-        source = self.data.source
-        if not isinstance(source, FeatureSet):
-            stored = source.text is not None
-            bare = [] if stored else [item.path for item in source.items if not item.captions]
-        elif source.text is None:
-            raise InputError(f"{self.data.path} has no text_features. Extract it with captions, or use `fewforge evaluate`.")
-        else:
-            bare = [f"row {row}" for row in (~source.text.flatten(1).any(1)).nonzero()[:, 0].tolist()]
-        if bare:
-            raise InputError(f"The tcGAN needs a caption for every image, but these have none: {name_some(bare)}.")
+        check_captions(self.data)
 
     def setup(self, stage: str) -> None:
         run = self.data.stack[0]
@@ -124,3 +115,16 @@ class TcGAN(TrainedStage):
 
     def measure(self, place: int, part: str) -> dict[str, float]:
         return {"one_shot_accuracy": one_shot_accuracy(Prototypes(self.network(place)), self.examples(place, part))}
+
+
+def check_captions(data: Any) -> None:
+    source = data.source
+    if not isinstance(source, FeatureSet):
+        stored = source.text is not None
+        bare = [] if stored else [item.path for item in source.items if not item.captions]
+    elif source.text is None:
+        raise InputError(f"{data.path} has no text_features. Extract it with captions, or use `fewforge evaluate`.")
+    else:
+        bare = [f"row {row}" for row in (~source.text.flatten(1).any(1)).nonzero()[:, 0].tolist()]
+    if bare:
+        raise InputError(f"Generating from text needs a caption for every image, but these have none: {name_some(bare)}.")

@@ -7,7 +7,7 @@ model:
   init_args:
     generators:
       tcgan: "{out}/tcgan"
-      variation: "{out}/variation"
+      contrastive: "{out}/contrastive"
     methods: [image-only, text-only, multimodal, auto]
     shots: [1, 2, 5, 10, 20]
     ways: [null, 20, 10, 5]

@@ -2,10 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from copy import copy
-from dataclasses import replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import torch
@@ -52,15 +49,6 @@ class Encoder(ABC):
     def width(self) -> int:
         frames = (self.clip_frames,) if self.clip_frames else ()
         return self([np.zeros((*frames, self.preprocess.crop, self.preprocess.crop, 3), np.uint8)]).shape[1]
-
-    def whole_view(self) -> Self | None:
-        """The same network on the whole picture, squeezed to fit, or None if it cuts nothing off anyway."""
-        whole = replace(self.preprocess, resize=(self.preprocess.crop,) * 2)
-        if self.clip_frames or whole == self.preprocess:
-            return None
-        view = copy(self)
-        view.preprocess = whole
-        return view
 
     @torch.no_grad()
     def __call__(self, pieces: Sequence[np.ndarray]) -> Tensor:

@@ -27,7 +27,8 @@ class TransformersEncoder(Encoder):
         self.config, processor = model.settings("config.json"), model.settings("preprocessor_config.json")
         if "size" not in processor:
             raise InputError(f"{model.name} is not an image model: it has no preprocessor_config.json with a size.")
-        self.preprocess = _read_processor(processor)
+        size = processor.get("crop_size") if processor.get("do_center_crop") else None
+        self.preprocess = _whole_picture(size or processor["size"], processor.get("resample", Image.Resampling.BILINEAR.value))
         if processor.get("do_normalize", True):
             self.mean, self.std = processor.get("image_mean", [0.5] * 3), processor.get("image_std", [0.5] * 3)
         self.reads_text = self.config.get("model_type") in ("siglip", "clip")
@@ -49,18 +50,10 @@ class TransformersEncoder(Encoder):
         return pooled
 
 
-def _read_processor(processor: dict[str, Any]) -> Preprocess:
-    size, crop = processor["size"], processor.get("crop_size") if processor.get("do_center_crop") else None
-    if isinstance(crop, dict):
-        crop = crop["height"]
-    if isinstance(size, dict):
-        size = size.get("shortest_edge") or (size["height"], size["width"])
-    resample = processor.get("resample", Image.Resampling.BILINEAR.value)
-    if isinstance(size, tuple):
-        return Preprocess(size, crop or min(size), resample)
-    if "crop_pct" in processor:
-        return Preprocess((int(size / processor["crop_pct"]),), size, resample)
-    return Preprocess((size,), crop, resample) if crop else Preprocess((size, size), size, resample)
+def _whole_picture(size: Any, resample: int) -> Preprocess:
+    """Squeeze rather than crop. On tightly framed birds, DINOv2's usual centre crop costs ten points at one shot."""
+    side = size.get("shortest_edge") or size["height"] if isinstance(size, dict) else size
+    return Preprocess((side, side), side, resample)
 
 
 class TimmEncoder(Encoder):
@@ -69,9 +62,7 @@ class TimmEncoder(Encoder):
         self.model, self.name, self.revision = model, model.name, model.revision
         self.config = model.settings("config.json")
         recipe = self.config["pretrained_cfg"]
-        side = recipe["input_size"][-1]
-        resize = (int(side / recipe.get("crop_pct", 1)),) * (2 if recipe.get("crop_mode") == "squash" else 1)
-        self.preprocess = Preprocess(resize, side, Image.Resampling[recipe["interpolation"].upper()].value)
+        self.preprocess = _whole_picture(recipe["input_size"][-1], Image.Resampling[recipe["interpolation"].upper()].value)
         self.mean, self.std = recipe["mean"], recipe["std"]
 
     def load(self) -> Forward:

@@ -19,7 +19,7 @@ KINDS = {
     "TextGenerator": "fewforge.generators.tcgan",
     "PrototypeNetwork": "fewforge.networks.cptn",
     "ProtoGenerator": "fewforge.generators.protogan",
-    "VariationGenerator": "fewforge.generators.variation",
+    "ContrastiveGenerator": "fewforge.generators.contrastive",
 }
 
 

@@ -1,0 +1,273 @@
+"""Rehearsal: treat some base classes as novel, and choose there all that `auto` needs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fewforge.features import FeatureSet, Label
+from fewforge.hardware import fast_linear
+from fewforge.methods.kernel import EXPERTS, SHARPNESS, Experts, Kernel, shot_terms
+from fewforge.methods.space import Gaussian, spread_rows
+from fewforge.seeding import random_stream
+
+FOLDS = 3
+MOST_HELD_CLASSES = 64
+HELD_ROWS_A_CLASS = 32
+SEEN_EXAMPLES = 3000
+QUERIES = 400
+SHRINKAGES = (0.05, 0.2, 0.8, 3.0)
+FLOORS = (0.02, 0.1, 0.5, 3.0)
+TEXT_WEIGHTS = (0.0, 0.2, 0.4, 0.7, 1.0, 1.4, 2.0)
+# Measured on the validation classes of three encoders trained from scratch: novel classes lie this much closer together
+# than memorised ones, do best with this weight of text, and want this share of the shrinkage.
+MEMORISED_SEPARATION = 0.55
+MEMORISED_TEXT = 1.4
+MEMORISED_SHRINKAGE = 0.25
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`text` and `learned` weigh what the ridge regression and the learned generator make of a shot's captions."""
+
+    shrinkage: float = 3.0
+    floor: float = 3.0
+    text: float = 0.0
+    learned: float = 0.0
+
+
+def held_out_classes(base: FeatureSet) -> list[list[Label]]:
+    """The validation classes if there are any, else each third in turn. Empty if there are too few classes."""
+    filled = base.counts >= 3
+    if base.validation is not None:
+        marked = base.class_means(torch.from_numpy(base.validation).float()[:, None])[:, 0] > 0
+        if (marked & filled).sum() >= 3 and (~marked).sum() >= 2:
+            return [[base.classes[index] for index in (marked & filled).nonzero()[:MOST_HELD_CLASSES, 0]]]
+    usable = filled.nonzero()[:, 0]
+    if len(usable) < 2 * FOLDS:
+        return []
+    usable = usable[torch.randperm(len(usable), generator=random_stream("rehearsal folds"))]
+    return [[base.classes[index] for index in usable[fold::FOLDS][:MOST_HELD_CLASSES]] for fold in range(FOLDS)]
+
+
+def blend(vectors: Tensor, hints: Tensor, counts: Tensor | int) -> Tensor:
+    """Move (N, d) shots along their captions' hints, by less as their classes' (N,) shot counts grow."""
+    return vectors + hints * torch.as_tensor(counts).float()[..., None] ** -0.6
+
+
+class Fold:
+    """Base rows, centred and reduced, with some classes held out.
+
+    Args:
+        learned: From (N, K, T) captions to the (N, d) features that a generator suggests, if one never saw these classes.
+    """
+
+    def __init__(self, base: FeatureSet, held: Sequence[Label], memorised: bool, learned: Callable[[Tensor], Tensor] | None) -> None:
+        is_held = torch.tensor([name in held for name in base.classes])[base.labels]
+        self.rng = random_stream("rehearsal", list(held))
+        self.gaussian = Gaussian(base.take((~is_held).nonzero()[:, 0]))
+        novel = base.take(is_held.nonzero()[:, 0])
+        offsets = (novel.class_means() - self.gaussian.centre)[novel.labels]
+        novel = replace(novel, features=novel.features - (1 - MEMORISED_SEPARATION) * offsets) if memorised else novel
+        rows = [own[torch.randperm(len(own), generator=self.rng)] for own in novel.rows_by_class]
+        self.all_novel, self.novel = novel, novel.take(torch.cat([own[:HELD_ROWS_A_CLASS] for own in rows]))
+        self.learned, self.memorised = learned, memorised
+        self._projected: tuple[float, float] | None = None
+        self.suggested = self._suggestions(self.novel)
+        self.trials = [self._trial(1, 12), self._trial(4, 6)]
+
+    def _suggestions(self, rows: FeatureSet) -> Tensor:
+        """(2, N, d) from the ridge regression and from the learned generator."""
+        if rows.text is None:
+            return torch.zeros(2, *rows.features.shape)
+        return torch.stack([self.gaussian.from_text(rows.text), self.learned(rows.text) if self.learned else torch.zeros_like(rows.features)])
+
+    def _support(self, rows: FeatureSet, shots: Tensor) -> tuple[Tensor, Tensor]:
+        """Rows with (C,) shots a class, in class order, and the (N,) mask of the rows that may be their queries."""
+        counts = shots.minimum(rows.counts - 1).tolist()
+        support = torch.cat([own[torch.randperm(len(own), generator=self.rng)[:count]] for own, count in zip(rows.rows_by_class, counts, strict=True)])
+        return support, ~torch.isin(rows.sources, rows.sources[support])
+
+    def _trial(self, shot: int, episodes: int) -> tuple[int, Tensor, Tensor]:
+        """(episodes * C, N) averaging weights and (episodes, N) query masks."""
+        rows, means, masks = self.novel, [], []
+        for _ in range(episodes):
+            support, mask = self._support(rows, torch.full_like(rows.counts, shot))
+            members = torch.zeros(len(rows.classes), len(rows)).index_put_((rows.labels[support], support), torch.ones(()))
+            means.append(members / members.sum(1, keepdim=True))
+            masks.append(mask)
+        return shot, torch.cat(means).to_sparse(), torch.stack(masks)
+
+    def embed(self, settings: Settings, rows: FeatureSet, suggested: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """(N, d) unit vectors and hints."""
+        if self._projected != (settings.shrinkage, settings.floor):
+            self._projected = settings.shrinkage, settings.floor
+            self._projection = self.gaussian.projection(*self._projected)
+        vectors = F.normalize(fast_linear(rows.features - self.gaussian.centre, self._projection), dim=1)
+        if suggested is None or not (settings.text or settings.learned):
+            return vectors, torch.zeros_like(vectors)
+        return vectors, hint_vectors(suggested, self._projection, settings)
+
+    def merit(self, settings: Settings) -> float:
+        """The mean reciprocal rank of the true class under the prototypes alone, which is steadier than accuracy."""
+        vectors, hints = self.embed(settings, self.novel, self.suggested)
+        total = 0.0
+        for shot, means, masks in self.trials:
+            scores = fast_linear(F.normalize(means @ blend(vectors, hints, shot), dim=1), vectors).unflatten(0, (len(masks), -1))
+            true = scores.gather(1, self.novel.labels.expand(len(masks), 1, -1))
+            ranks = (scores >= true).view(torch.uint8).sum(1, dtype=torch.uint8)[masks]
+            total += float(ranks.float().pow(-2).sum() / max(1, len(ranks)))
+        return total
+
+    def episodes(self, settings: Settings, with_seen: bool, shots: Sequence[int]) -> Iterator["Episode"]:
+        """One episode for each shot count, where 0 mixes counts. `with_seen` adds the other base classes as answers."""
+        known, tests = self.gaussian.rows, None
+        if with_seen:
+            known, tests = self._hold_out_rows(known)
+        known = replace(known, features=self.embed(settings, known)[0], text=None)
+        kernel = Kernel.learn(known, torch.tensor(SHARPNESS))
+        novel = self.all_novel if with_seen else self.novel
+        vectors, hints = self.embed(settings, novel, self._suggestions(novel) if with_seen else self.suggested)
+        crowding, points = kernel.crowding(vectors), kernel.points(vectors)
+        first = len(known.classes) if with_seen else 0
+        if tests is not None:
+            examples = spread_rows(known, SEEN_EXAMPLES)
+            seen_points, test_points = kernel.points(examples.features), kernel.points(self.embed(settings, tests)[0])
+            seen_gram = kernel(seen_points, seen_points)
+        for shot in shots:
+            mixed = 2 ** torch.randint(4, novel.counts.shape, generator=self.rng)
+            support, mask = self._support(novel, torch.full_like(mixed, shot) if shot else mixed)
+            queries = mask.nonzero()[:, 0]
+            queries = queries[torch.randperm(len(queries), generator=self.rng)[:QUERIES]]
+            if not len(queries):
+                continue
+            taught = novel.take(support)
+            moved = blend(vectors[support], hints[support], taught.counts[taught.labels])
+            centres = taught.class_means(moved)
+            crowds, counts, labels = taught.class_means(crowding[support, None])[:, 0], taught.counts, taught.labels + first
+            asked, targets, stored = points[queries], novel.labels[queries] + first, kernel.points(F.normalize(moved, dim=1))
+            gram = kernel(stored, stored)
+            if tests is not None:
+                across = kernel(seen_points, stored)
+                gram = torch.cat([torch.cat([seen_gram, across], 1), torch.cat([across.T, gram], 1)])
+                picked = torch.randperm(len(tests), generator=self.rng)[:QUERIES]
+                seen_targets = torch.tensor([known.classes.index(name) for name in tests.classes])[tests.labels[picked]]
+                centres, crowds = torch.cat([known.class_means(), centres]), F.pad(crowds, (first, 0))
+                counts, labels = torch.cat([known.counts, counts]), torch.cat([examples.labels, labels])
+                asked, targets, stored = torch.cat([test_points[picked], asked]), torch.cat([seen_targets, targets]), torch.cat([seen_points, stored])
+            scores = Experts.fit(centres, crowds, gram, labels).scores(asked[:, : vectors.shape[1]], kernel(asked, stored))
+            yield Episode(scores, class_terms(counts, first if with_seen else None), targets, first)
+
+    def _hold_out_rows(self, rows: FeatureSet) -> tuple[FeatureSet, FeatureSet | None]:
+        """Keep a sixth of each class's sources as seen queries, of at most `MOST_HELD_CLASSES * 2` classes."""
+        rows = rows.take(rows.rows_of(torch.randperm(len(rows.classes), generator=self.rng)[: 2 * MOST_HELD_CLASSES]))
+        tested = torch.zeros(len(rows), dtype=torch.bool)
+        for own in rows.rows_by_class:
+            sources = rows.sources[own].unique()
+            chosen = sources[torch.randperm(len(sources), generator=self.rng)[: (len(sources) + 4) // 6]]
+            tested[own] = torch.isin(rows.sources[own], chosen)
+        if not tested.any():
+            tested[torch.stack([own[0] for own in rows.rows_by_class])] = True
+            return rows, rows.take(tested.nonzero()[:, 0])
+        return rows.take((~tested).nonzero()[:, 0]), rows.take(tested.nonzero()[:, 0])
+
+
+def hint_vectors(suggested: Tensor, projection: Tensor, settings: Settings) -> Tensor:
+    """(2, N, d) suggested features to (N, d) weighted directions in the space."""
+    directions = F.normalize(fast_linear(suggested, projection), dim=2)
+    return settings.text * directions[0] + settings.learned * directions[1]
+
+
+def class_terms(counts: Tensor, seen: int | None) -> Tensor:
+    """(C, terms). Beside the first `seen` classes, novel ones get weights of their own."""
+    terms = shot_terms(counts)
+    if seen is None:
+        return terms
+    novel = (torch.arange(len(counts)) >= seen)[:, None]
+    return torch.cat([terms * novel, ~novel], 1)
+
+
+@dataclass(frozen=True)
+class Episode:
+    """(Q, C, experts) scores, (C, terms) of the classes, (Q,) targets, and how many classes are seen."""
+
+    scores: Tensor
+    terms: Tensor
+    targets: Tensor
+    seen: int
+
+    def logits(self, weights: Tensor) -> Tensor:
+        return (self.scores * (self.terms @ weights)).sum(2)
+
+
+def choose_settings(folds: Sequence[Fold], use_text: bool) -> Settings:
+    """Choose the space, then the weights of text. Text that does not help gets none."""
+
+    def best(candidates: Sequence[Settings]) -> Settings:
+        return max(candidates, key=lambda settings: sum(fold.merit(settings) for fold in folds))
+
+    settings = best([Settings(shrinkage, floor) for shrinkage, floor in product(SHRINKAGES[::-1], FLOORS[::-1])])
+    if use_text and all(fold.suggested[0].any() for fold in folds):
+        shares = (0.0, 0.5, 1.0) if all(fold.learned for fold in folds) else (0.0,)
+        settings = best([replace(settings, text=weight * (1 - share), learned=weight * share) for weight, share in product(TEXT_WEIGHTS, shares)])
+    if folds[0].memorised:
+        total = settings.text + settings.learned
+        more = (total + MEMORISED_TEXT) / 2 / total if total else 0
+        return Settings(settings.shrinkage * MEMORISED_SHRINKAGE, settings.floor, settings.text * more, settings.learned * more)
+    return settings
+
+
+def fit_weights(episodes: Sequence[Episode], prior: Tensor, used: Tensor | None = None) -> Tensor:
+    """The (terms, experts) weights that best predict the episodes, by Newton's method. Their size is the temperature.
+
+    Args:
+        prior: Where the weights stay when episodes say little.
+        used: (experts,) false for those that get no weight.
+    """
+    used = torch.ones(len(EXPERTS), dtype=torch.bool) if used is None else used
+    weights, pull = (prior * used).flatten().double(), 0.05
+    # Every class counts alike, although an episode has as many seen queries as novel ones.
+    shares = [torch.where(e.targets < e.seen, e.seen / max(1, len(e.terms) - e.seen), 1.0) for e in episodes]
+    inputs = [(e.terms[:, :, None] * (e.scores * used)[:, :, None]).flatten(2) for e in episodes]
+    start = weights.clone()
+
+    def loss(candidate: Tensor) -> float:
+        losses = (F.cross_entropy(x @ candidate.float(), e.targets, reduction="none") @ share for x, e, share in zip(inputs, episodes, shares, strict=True))
+        return float(sum(losses) + pull * (candidate - start).square().sum() / 2)
+
+    current = loss(weights)
+    for _ in range(12):
+        slope, curvature = pull * (weights - start), pull * torch.eye(len(weights), dtype=torch.float64)
+        for x, episode, share in zip(inputs, episodes, shares, strict=True):
+            chances = (x @ weights.float()).softmax(1)
+            centred = x - (chances[:, None] @ x)
+            slope -= share @ centred[torch.arange(len(x)), episode.targets]
+            scaled = centred.mul_((chances * share[:, None]).sqrt()[..., None]).flatten(0, 1)
+            curvature += scaled.T @ scaled
+        step = torch.linalg.solve(curvature, slope)
+        while (improved := loss(weights - step)) > current and step.abs().max() > 1e-3:
+            step = step / 2
+        weights, gain, current = weights - step, current - improved, improved
+        if gain < 1e-4 * current:
+            break
+    return weights.float().view_as(prior)
+
+
+def balance(episodes: Sequence[Episode], weights: Tensor) -> Tensor:
+    """Move the novel classes' constant, a + b / shots, to where the harmonic mean of seen and novel accuracy peaks."""
+    offsets = torch.cartesian_prod(*[torch.linspace(-3, 3, 25)] * 2)
+    merits = torch.zeros(len(offsets))
+    for episode in episodes:
+        logits, is_seen = episode.logits(weights), episode.targets < episode.seen
+        seen, novel = logits[:, : episode.seen].max(1), logits[:, episode.seen :].max(1)
+        shifts = offsets @ episode.terms[episode.seen + novel.indices, :2].T
+        says_novel = (2 * (novel.values + shifts - seen.values)).sigmoid()  # Soft, so that the peak is not noise.
+        on_seen = ((1 - says_novel) * (seen.indices == episode.targets))[:, is_seen].mean(1)
+        on_novel = (says_novel * (novel.indices + episode.seen == episode.targets))[:, ~is_seen].mean(1)
+        merits += 2 * on_seen * on_novel / (on_seen + on_novel + 1e-9)
+    moved = weights.clone()
+    moved[:2, -1] += offsets[(merits - 1e-4 * offsets.square().sum(1)).argmax()]
+    return moved
