@@ -1,15 +1,21 @@
 """Seeded selections of real birds, flowers and clips under their common names, for the folder benchmarks."""
 
+import argparse
 import os
 import random
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from torch import Tensor
+
 from datamodules.readers.class_folders import read_folders
 from datamodules.readers.cub import read_cub
 from datamodules.readers.flowers import read_flowers
+from fewforge.episodes import EpisodeSampler
+from fewforge.features import FeatureSet
 from fewforge.media.folders import Item
+from fewforge.methods.base import Task
 from fewforge.splits import read_class_list
 
 BASE_CLASSES = 50
@@ -34,7 +40,23 @@ def named_items(dataset: str, part: str, each: int, flower_names: Path | None = 
     names = dict(line.split(maxsplit=1) for line in read_class_list(flower_names)) if flower_names else {}
     by_class = defaultdict(list)
     for item in items:
-        by_class[item.label].append(replace(item, label=names.get(item.label, item.label), captions=(), box=None))
+        by_class[item.label].append(replace(item, label=names.get(item.label, item.label), captions=item.captions[:1], box=None))
     rng = random.Random(0)
     classes = rng.sample(sorted(by_class), min(len(by_class), BASE_CLASSES))
     return [item for label in sorted(classes) for item in rng.sample(by_class[label], min(each, len(by_class[label])))]
+
+
+def flower_names_argument(description: str) -> Path:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--flower-names", type=Path, required=True, help="lines such as `class_00001 pink primrose`")
+    return parser.parse_args().flower_names
+
+
+def draw_folder(rows: FeatureSet, way: int, shot: int, seed: int) -> tuple[Tensor, Tensor]:
+    """The rows of one seeded folder of examples, and of its queries, which come from other source videos."""
+    episode = EpisodeSampler(rows, Task(way, shot, episodes=1, seed=seed), by_source=True)[0]
+    return episode.support.flatten(), episode.queries[0]
+
+
+def labels_of(rows: FeatureSet, indices: Tensor) -> list[str]:
+    return [rows.classes[label] for label in rows.labels[indices].tolist()]

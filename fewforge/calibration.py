@@ -16,10 +16,10 @@ FOLDS = 5
 ROWS_A_FOLD = 600
 # Measured on base classes with `python -m benchmarks.defaults`: the weights of the head, the names and the captions
 # where names mean something, and how far above the cosine of strangers the threshold lies.
-WEIGHTS_WITH_NAMES = (0.6, 90.0)
-CAPTION_WEIGHT = 20.0
-THRESHOLD_SHARES = {"facebook/dinov2-small": 0.25, "google/siglip-base-patch16-224": 0.25}
-USUAL_THRESHOLD_SHARE = 0.25
+WEIGHTS_WITH_NAMES = (0.69, 65.0)
+CAPTION_WEIGHT = 7.0
+THRESHOLD_SHARES = {"facebook/dinov2-small": 0.225, "google/siglip-base-patch16-224": 0.2}
+USUAL_THRESHOLD_SHARE = 0.22
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from fewforge.methods.kernel import KernelHead
 
 HEADS: dict[str, type[Head]] = {kind.__name__: kind for kind in (CosineHead, LinearHead, KernelHead)}
 # Measured for SigLIP on base classes with `python -m benchmarks.defaults`.
-NAMES_ALONE_SCALE = 130.0
-NAMES_ALONE_THRESHOLD = 0.09
+NAMES_ALONE_SCALE = 98.0
+NAMES_ALONE_THRESHOLD = 0.1
 
 
 @dataclass

@@ -38,7 +38,7 @@ def draw_frames(kind: Kind, rng: random.Random, count: int = 1) -> list[Image.Im
         x, y, size = rng.uniform(0, side), rng.uniform(0, side), rng.uniform(8, 24)
         ImageDraw.Draw(backdrop).ellipse((x - size, y - size, x + size, y + size), tuple(rng.randint(20, 150) for _ in range(3)))
     light = rng.uniform(0.7, 1.1)
-    paint = Image.new("RGB", (side, side), tuple(int(light * value + rng.gauss(0, 14)) for value in COLOURS[kind.colour]))
+    paint = Image.new("RGB", (side, side), tuple(int(light * value + rng.gauss(0, 28)) for value in COLOURS[kind.colour]))
     pen, shift = ImageDraw.Draw(paint), rng.randrange(20)
     for x, y in product(range(-shift, side, 20), repeat=2):
         if kind.mark == "striped":

@@ -9,8 +9,10 @@ model:
     batch_size: 32
     schedule: cosine
     least_crop_area: 0.7
+    caption_weight: 1.0
+    dense_layers: 0
 trainer:
-  max_epochs: 25
+  max_epochs: 40
   check_val_every_n_epoch: 5
 quick:
   trainer.max_epochs: 2

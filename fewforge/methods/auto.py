@@ -22,7 +22,7 @@ MOST_EXAMPLES = 6000
 COLLAPSED = 0.65
 PLAIN_SHARPNESS = 1.0
 # For `EXPERTS`, without and with the factor 1 / shots. Measured on base classes with `python -m benchmarks.defaults`.
-USUAL_WEIGHTS = torch.tensor([[10.0, 0.0, 0.0, 6.0, 0.0], [0.0, 0.0, 0.0, 0.0, 0.0]])
+USUAL_WEIGHTS = torch.tensor([[15.7, 0.0, 0.0, 5.1, 0.0], [-6.9, 0.0, 0.0, 5.5, 0.0]])
 
 
 class Auto(Method):

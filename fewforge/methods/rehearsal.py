@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from fewforge.features import FeatureSet, Label
 from fewforge.hardware import fast_linear
-from fewforge.methods.kernel import EXPERTS, SHARPNESS, Experts, Kernel, shot_terms
+from fewforge.methods.kernel import SHARPNESS, Experts, Kernel, shot_terms
 from fewforge.methods.space import Gaussian, spread_rows
 from fewforge.seeding import random_stream
 
@@ -220,15 +220,15 @@ def choose_settings(folds: Sequence[Fold], use_text: bool) -> Settings:
     return settings
 
 
-def fit_weights(episodes: Sequence[Episode], prior: Tensor, used: Tensor | None = None) -> Tensor:
+def fit_weights(episodes: Sequence[Episode], prior: Tensor, used: Tensor, pull: float = 0.05) -> Tensor:
     """The (terms, experts) weights that best predict the episodes, by Newton's method. Their size is the temperature.
 
     Args:
         prior: Where the weights stay when episodes say little.
         used: (experts,) false for those that get no weight.
+        pull: How strongly the prior holds.
     """
-    used = torch.ones(len(EXPERTS), dtype=torch.bool) if used is None else used
-    weights, pull = (prior * used).flatten().double(), 0.05
+    weights = (prior * used).flatten().double()
     # Every class counts alike, although an episode has as many seen queries as novel ones.
     shares = [torch.where(e.targets < e.seen, e.seen / max(1, len(e.terms) - e.seen), 1.0) for e in episodes]
     inputs = [(e.terms[:, :, None] * (e.scores * used)[:, :, None]).flatten(2) for e in episodes]
