@@ -34,9 +34,16 @@ def head_scores(taught, queries, weights=None):
 
 def plain_fit(columns_and_targets):
     """The weights of score columns that best predict the targets."""
-    episodes = [Episode(torch.stack(scores, 2), torch.ones(scores[0].shape[1], 1), targets, 0) for scores, targets in columns_and_targets]
+    episodes = [
+        Episode(torch.stack(scores, 2), torch.ones(scores[0].shape[1], 1), targets, 0)
+        for scores, targets in columns_and_targets
+    ]
     count = episodes[0].scores.shape[2]
-    return fit_weights(episodes, torch.zeros(1, count), torch.ones(count, dtype=torch.bool), pull=1e-4)[0].round(decimals=2).tolist()
+    return (
+        fit_weights(episodes, torch.zeros(1, count), torch.ones(count, dtype=torch.bool), pull=1e-4)[0]
+        .round(decimals=2)
+        .tolist()
+    )
 
 
 def threshold_share(rows: FeatureSet) -> float:
@@ -52,7 +59,13 @@ def threshold_share(rows: FeatureSet) -> float:
 
 
 def equal_errors(known, unknown) -> float:
-    return round(min(torch.linspace(0, 0.6, 121).tolist(), key=lambda line: abs((known < line).float().mean() - (unknown >= line).float().mean())), 3)
+    return round(
+        min(
+            torch.linspace(0, 0.6, 121).tolist(),
+            key=lambda line: abs((known < line).float().mean() - (unknown >= line).float().mean()),
+        ),
+        3,
+    )
 
 
 def main() -> None:
@@ -63,13 +76,24 @@ def main() -> None:
         items = named_items(dataset, "base", each, flower_names)
         pair = extract_items(backbone, items)
         views = {backbone.name: pair} | {
-            encoder.name: replace(pair, features=part, blocks=()) for encoder, part in zip(backbone.encoders, pair.features.split(backbone.widths, 1), strict=True)
+            encoder.name: replace(pair, features=part, blocks=())
+            for encoder, part in zip(backbone.encoders, pair.features.split(backbone.widths, 1), strict=True)
         }
         for name, rows in views.items():
             shares.setdefault(name, []).append(threshold_share(rows))
             for taught, queries, targets, _ in folders(rows):
-                units = [F.one_hot(torch.tensor(place), 2 * len(EXPERTS)).view(2, -1).float() for place in range(len(EXPERTS))]
-                episodes.append(Episode(torch.stack([head_scores(taught, queries, unit) for unit in units], 2), shot_terms(taught.counts), targets, 0))
+                units = [
+                    F.one_hot(torch.tensor(place), 2 * len(EXPERTS)).view(2, -1).float()
+                    for place in range(len(EXPERTS))
+                ]
+                episodes.append(
+                    Episode(
+                        torch.stack([head_scores(taught, queries, unit) for unit in units], 2),
+                        shot_terms(taught.counts),
+                        targets,
+                        0,
+                    )
+                )
         names = name_vectors(reader, pair.classes, {}, ())
         cosines = pair.features[:, start:] @ names.T
         name_scores[0].append(cosines.gather(1, pair.labels[:, None])[:, 0])
@@ -81,7 +105,12 @@ def main() -> None:
             if number % 3 == 0:
                 captions = encode_captions(reader.name, [items[row].captions for row in support], reader.revision)[:, 0]
                 with_captions.append(([seen, queries[:, start:] @ taught.class_means(captions).T], targets))
-    print("USUAL_WEIGHTS", fit_weights(episodes, torch.zeros(2, len(EXPERTS)), torch.tensor([True, False, False, True, False])).round(decimals=1).tolist())
+    print(
+        "USUAL_WEIGHTS",
+        fit_weights(episodes, torch.zeros(2, len(EXPERTS)), torch.tensor([True, False, False, True, False]))
+        .round(decimals=1)
+        .tolist(),
+    )
     print("NAMES_ALONE_SCALE", plain_fit(alone), "NAMES_ALONE_THRESHOLD", equal_errors(*map(torch.cat, name_scores)))
     print("WEIGHTS_WITH_NAMES", plain_fit(with_names), "head and CAPTION_WEIGHT", plain_fit(with_captions))
     print("THRESHOLD_SHARES, for birds and for flowers", shares)

@@ -40,20 +40,41 @@ def main() -> None:
             found = defaultdict(list)
             for seed in range(FOLDERS):
                 support, queries = draw_folder(rows, len(rows.classes), shot, seed)
-                paths, labels, truths = [items[row].path for row in support], labels_of(rows, support), labels_of(rows, queries)
+                paths, labels, truths = (
+                    [items[row].path for row in support],
+                    labels_of(rows, support),
+                    labels_of(rows, queries),
+                )
                 means = F.normalize(rows.take(support).class_means(dino[support]), dim=1)
-                found["baseline"].append(100 * ((dino[queries] @ means.T).argmax(1) == rows.labels[queries]).float().mean().item())
+                found["baseline"].append(
+                    100 * ((dino[queries] @ means.T).argmax(1) == rows.labels[queries]).float().mean().item()
+                )
                 for kind, names in renamings(rows.classes, seed).items():
                     model = Classifier().teach(paths, [names[label] for label in labels])
                     found[kind].append(100 * model.score(rows.features[queries], [names[label] for label in truths]))
                     if kind != "misnamed":
                         targets = np.searchsorted(model.classes_, [names[label] for label in truths])
-                        found[f"{kind} answers"].append((torch.from_numpy(model.predict_proba(rows.features[queries])).float(), torch.from_numpy(targets)))
+                        found[f"{kind} answers"].append(
+                            (
+                                torch.from_numpy(model.predict_proba(rows.features[queries])).float(),
+                                torch.from_numpy(targets),
+                            )
+                        )
                 half = set(labels[: len(labels) // shot // 2 * shot])
-                model = Classifier().teach(*zip(*((path, label) for path, label in zip(paths, labels, strict=True) if label in half), strict=True))
-                known, accepted = np.array([label in half for label in truths]), model.is_familiar(rows.features[queries])
+                model = Classifier().teach(
+                    *zip(
+                        *((path, label) for path, label in zip(paths, labels, strict=True) if label in half),
+                        strict=True,
+                    )
+                )
+                known, accepted = (
+                    np.array([label in half for label in truths]),
+                    model.is_familiar(rows.features[queries]),
+                )
                 nearness = (F.normalize(rows.features[queries], dim=1) @ model._fit()[0].means.T).amax(1)
-                found["reject"].append([accepted[known].mean(), 1 - accepted[~known].mean(), roc_auc_score(known, nearness)])
+                found["reject"].append(
+                    [accepted[known].mean(), 1 - accepted[~known].mean(), roc_auc_score(known, nearness)]
+                )
             baseline, cells = torch.tensor(found["baseline"]), []
             errors["baseline"] += 100 - baseline.mean().item()
             for kind in ("named", "numbered", "misnamed"):
@@ -61,11 +82,32 @@ def main() -> None:
                 errors[kind] += 100 - np.mean(found[kind])
                 cells.append(f"{np.mean(found[kind]):.1f} ({gain.mean():+.1f} ± {interval(gain):.1f})")
             accuracy_rows.append([dataset, shot, f"{baseline.mean():.1f}", *cells])
-            calibration = [multiclass_calibration_error(*map(torch.cat, zip(*found[f"{kind} answers"], strict=True)), len(rows.classes)).item() for kind in ("named", "numbered")]
-            quality_rows.append([dataset, shot, *(f"{100 * value:.1f}" for value in (*calibration, *np.mean(found["reject"], 0)))])
+            calibration = [
+                multiclass_calibration_error(
+                    *map(torch.cat, zip(*found[f"{kind} answers"], strict=True)), len(rows.classes)
+                ).item()
+                for kind in ("named", "numbered")
+            ]
+            quality_rows.append(
+                [dataset, shot, *(f"{100 * value:.1f}" for value in (*calibration, *np.mean(found["reject"], 0)))]
+            )
         accuracy_rows.append([dataset, "errors", *(f"{total:.1f}" for total in errors.values())])
-    print_table(Table("", "Accuracy, with the paired gain", ["data", "shots", "nearest mean", "named", "numbered", "misnamed"], accuracy_rows))
-    print_table(Table("", "In percent", ["data", "shots", "ECE, named", "ECE, numbered", "known kept", "unknown refused", "AUROC"], quality_rows))
+    print_table(
+        Table(
+            "",
+            "Accuracy, with the paired gain",
+            ["data", "shots", "nearest mean", "named", "numbered", "misnamed"],
+            accuracy_rows,
+        )
+    )
+    print_table(
+        Table(
+            "",
+            "In percent",
+            ["data", "shots", "ECE, named", "ECE, numbered", "known kept", "unknown refused", "AUROC"],
+            quality_rows,
+        )
+    )
 
 
 if __name__ == "__main__":

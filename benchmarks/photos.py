@@ -40,7 +40,9 @@ def named_items(dataset: str, part: str, each: int, flower_names: Path | None = 
     names = dict(line.split(maxsplit=1) for line in read_class_list(flower_names)) if flower_names else {}
     by_class = defaultdict(list)
     for item in items:
-        by_class[item.label].append(replace(item, label=names.get(item.label, item.label), captions=item.captions[:1], box=None))
+        by_class[item.label].append(
+            replace(item, label=names.get(item.label, item.label), captions=item.captions[:1], box=None)
+        )
     rng = random.Random(0)
     classes = rng.sample(sorted(by_class), min(len(by_class), BASE_CLASSES))
     return [item for label in sorted(classes) for item in rng.sample(by_class[label], min(each, len(by_class[label])))]

@@ -10,7 +10,9 @@ from typing import Any
 
 
 def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="fewforge classify", description="Label images, videos, folders of them or feature files.")
+    parser = argparse.ArgumentParser(
+        prog="fewforge classify", description="Label images, videos, folders of them or feature files."
+    )
     parser.add_argument("model", type=Path, metavar="MODEL")
     parser.add_argument("paths", type=Path, nargs="+", metavar="PATH")
     parser.add_argument("--top", type=int, default=1, metavar="K", help="also give the next best classes")
@@ -29,7 +31,13 @@ def main(argv: list[str]) -> int:
 
     model = Classifier.load(arguments.model)
     top = min(arguments.top, len(model.classes_))
-    write = write_json if arguments.json else csv_writer(top, bool(arguments.window)) if arguments.csv else table_writer(model.classes_.tolist())
+    write = (
+        write_json
+        if arguments.json
+        else csv_writer(top, bool(arguments.window))
+        if arguments.csv
+        else table_writer(model.classes_.tolist())
+    )
     failures = 0
     for answer in answers(model, arguments.paths, top, arguments.reject, arguments.window):
         if isinstance(answer, InputError):
@@ -48,7 +56,15 @@ def csv_writer(top: int, windows: bool) -> Callable[[dict[str, Any]], None]:
     from fewforge.reports.tables import spreadsheet_safe
 
     writer, times = csv.writer(sys.stdout, lineterminator="\n"), ["start", "end"] if windows else []
-    writer.writerow(["path", *times, "label", "probability", *(f"{key}_{n}" for n in range(2, top + 1) for key in ("label", "probability"))])
+    writer.writerow(
+        [
+            "path",
+            *times,
+            "label",
+            "probability",
+            *(f"{key}_{n}" for n in range(2, top + 1) for key in ("label", "probability")),
+        ]
+    )
 
     def write(answer: dict[str, Any]) -> None:
         cells = [answer.get(key) for key in ("path", *times, "label", "probability")]

@@ -16,7 +16,9 @@ def main(argv: list[str]) -> None:
     try:
         print(view.save().url)
     except import_extra("wandb", "wandb").errors.Error as error:
-        raise InputError(f"W&B refused the dashboard: {error}. Run `wandb login`, and log one run to the project.") from error
+        raise InputError(
+            f"W&B refused the dashboard: {error}. Run `wandb login`, and log one run to the project."
+        ) from error
 
 
 def workspace(entity: str, project: str) -> Any:
@@ -29,7 +31,9 @@ def workspace(entity: str, project: str) -> Any:
             is_open=True,
             panels=[panels.LinePlot(title=key, x="epoch", y=[key]) for key in content.get("lines", ())]
             + [
-                panels.WeavePanelSummaryTable(table_name=key) if key.startswith("tables/") else panels.MediaBrowser(media_keys=[key])
+                panels.WeavePanelSummaryTable(table_name=key)
+                if key.startswith("tables/")
+                else panels.MediaBrowser(media_keys=[key])
                 for key in content.get("media", ())
             ],
         )

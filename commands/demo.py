@@ -5,7 +5,9 @@ from pathlib import Path
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="fewforge demo", description="Draw synthetic pictures and clips, then run everything on them.")
+    parser = argparse.ArgumentParser(
+        prog="fewforge demo", description="Draw synthetic pictures and clips, then run everything on them."
+    )
     parser.add_argument("--out", type=Path, default=Path("runs/demo"), metavar="DIR")
     out = parser.parse_args(argv).out
 
@@ -19,7 +21,17 @@ def main(argv: list[str]) -> None:
 
     print("\n2. ProtoGAN on synthetic clips, through the encoder of step 1")
     draw_clips(out / "data" / "videos", classes[48:68], sources=10)
-    pipeline.main(["demo-videos", "--data", str(out / "data" / "videos"), "--out", str(out / "videos"), "--data.backbone", str(encoder)])
+    pipeline.main(
+        [
+            "demo-videos",
+            "--data",
+            str(out / "data" / "videos"),
+            "--out",
+            str(out / "videos"),
+            "--data.backbone",
+            str(encoder),
+        ]
+    )
 
     print("\n3. Four new classes from three pictures each")
     examples, unseen = out / "data" / "examples", out / "data" / "unseen"

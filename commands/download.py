@@ -9,10 +9,14 @@ from fewforge.errors import InputError
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="fewforge download", description="Fetch, check and unpack a data set into DIR/DATASET.")
+    parser = argparse.ArgumentParser(
+        prog="fewforge download", description="Fetch, check and unpack a data set into DIR/DATASET."
+    )
     parser.add_argument("dataset", choices=DATA_SETS, metavar="DATASET", help=", ".join(DATA_SETS))
     parser.add_argument("--out", type=Path, default=Path("data"), metavar="DIR", help="default: data")
-    parser.add_argument("--archive", type=Path, action="append", default=[], metavar="FILE", help="a file that you already have")
+    parser.add_argument(
+        "--archive", type=Path, action="append", default=[], metavar="FILE", help="a file that you already have"
+    )
     parser.add_argument("--mirror", metavar="URL", help="a folder on the web that has the official files")
     parser.add_argument("--no-checksum", action="store_true", help="accept files that were packed again")
     arguments = parser.parse_args(argv)
@@ -48,11 +52,17 @@ def obtain(download: Download, checksum: str | None, local: Path | None, mirror:
         url = f"{mirror.rstrip('/')}/{download.name}" if mirror else download.url
         pooch.get_logger().setLevel("WARNING")
         try:
-            local = Path(pooch.retrieve(url, None, download.name, folder / ".archives", progressbar=sys.stderr.isatty()))
+            local = Path(
+                pooch.retrieve(url, None, download.name, folder / ".archives", progressbar=sys.stderr.isatty())
+            )
         except OSError as error:
-            raise InputError(f"{url} could not be fetched ({type(error).__name__}). Get {download.name} some other way, and add it with --archive.") from error
+            raise InputError(
+                f"{url} could not be fetched ({type(error).__name__}). Get {download.name} some other way, and add it with --archive."
+            ) from error
     if checksum and not pooch.hashes.hash_matches(local, checksum):
         if local.parent == folder / ".archives":
             local.unlink()
-        raise InputError(f"{local.name} does not have the published checksum {checksum}. Get it again, or add --no-checksum.")
+        raise InputError(
+            f"{local.name} does not have the published checksum {checksum}. Get it again, or add --no-checksum."
+        )
     return local

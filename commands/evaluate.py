@@ -12,7 +12,9 @@ def main(argv: list[str]) -> None:
     )
     parser.add_argument("file", type=Path, metavar="FILE.npz")
     parser.add_argument("--method", default="auto", metavar="NAME", help="default: auto")
-    parser.add_argument("--from", dest="model", type=Path, metavar="MODEL", help="a pipeline's model, for its generators")
+    parser.add_argument(
+        "--from", dest="model", type=Path, metavar="MODEL", help="a pipeline's model, for its generators"
+    )
     parser.add_argument("--split", type=Path, metavar="FILE", help="base, validation and novel classes")
     parser.add_argument("--way", type=int, metavar="N", help="default: all novel classes")
     parser.add_argument("--shot", type=int, default=1, metavar="K")
@@ -33,7 +35,9 @@ def main(argv: list[str]) -> None:
 
     generators = read_generators(arguments.model) if arguments.model else {}
     by_source = arguments.split_by == "source"
-    evaluation = Evaluation(FeatureSet.load(arguments.file), arguments.method, generators, arguments.split, by_source, arguments.seed)
+    evaluation = Evaluation(
+        FeatureSet.load(arguments.file), arguments.method, generators, arguments.split, by_source, arguments.seed
+    )
     if arguments.generalized:
         results = evaluation.in_runs(arguments.shot, arguments.runs)
     else:

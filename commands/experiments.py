@@ -35,7 +35,9 @@ class Experiment:
 
     def arguments(self, stage: str, needed_by: tuple[str, ...]) -> list[str]:
         if stage not in self.stages or stage in needed_by:
-            raise InputError(f"{needed_by[-1]} needs the stage {stage}, which {self.folder} lacks or which needs it in turn.")
+            raise InputError(
+                f"{needed_by[-1]} needs the stage {stage}, which {self.folder} lacks or which needs it in turn."
+            )
         path = self.folder / f"{stage}.yaml"
         config, settings = read_config(path), []
         if self.quick:

@@ -20,11 +20,21 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--quick", action="store_true", help="fewer epochs, episodes and runs; the results say so")
     parser.add_argument("--runs", type=int, metavar="N")
     parser.add_argument("--seed", type=int, metavar="S")
-    parser.add_argument("--config", action="append", default=[], metavar="OVERLAY", help="a YAML file of keys, or a name in configs/overlays")
+    parser.add_argument(
+        "--config",
+        action="append",
+        default=[],
+        metavar="OVERLAY",
+        help="a YAML file of keys, or a name in configs/overlays",
+    )
     arguments, keys = parser.parse_known_args(argv)
 
     settings = [("data.path", arguments.data), ("out", str(arguments.out))]
-    settings += [(key, str(value)) for key, value in (("data.runs", arguments.runs), ("seed_everything", arguments.seed)) if value is not None]
+    settings += [
+        (key, str(value))
+        for key, value in (("data.runs", arguments.runs), ("seed_everything", arguments.seed))
+        if value is not None
+    ]
     overlays = [setting for name in arguments.config for setting in read_overlay(name)]
     run(Experiment(arguments.experiment, overlays + settings + read_keys(keys), arguments.quick), arguments.out)
 

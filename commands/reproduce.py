@@ -10,6 +10,7 @@ from fewforge.reports.published import TITLES, datasets_of
 
 DATA_SETS = ("cub", "flowers", "ucf101", "hmdb51", "olympic")
 TARGETS = ("all", "multimodal", "protogan", *DATA_SETS, *TITLES)
+STANDARD_ERROR = 2
 CLI = Path(__file__).parents[1] / "cli.py"
 
 
@@ -21,34 +22,53 @@ def main(argv: list[str]) -> int:
         allow_abbrev=False,
     )
     parser.add_argument("target", choices=TARGETS, metavar="TARGET", help=", ".join(TARGETS))
-    parser.add_argument("--data", type=Path, default=Path("data"), metavar="DIR", help="holds cub/, flowers/, ucf101/ and so on")
-    parser.add_argument("--features", type=Path, metavar="DIR", help="holds DATASET*.npz files, which skip the encoders")
+    parser.add_argument(
+        "--data", type=Path, default=Path("data"), metavar="DIR", help="holds cub/, flowers/, ucf101/ and so on"
+    )
+    parser.add_argument(
+        "--features", type=Path, metavar="DIR", help="holds DATASET*.npz files, which skip the encoders"
+    )
     parser.add_argument("--backbone", metavar="NAME", help="for videos, in place of C3D")
     parser.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR")
     arguments, keys = parser.parse_known_args(argv)
 
     target, made, lacking, failed = arguments.target, [], [], False
     for dataset in DATA_SETS:
-        names = [name for name in TITLES if dataset in datasets_of(name) and target in ("all", dataset, name, name.split("-")[0])]
+        names = [
+            name
+            for name in TITLES
+            if dataset in datasets_of(name) and target in ("all", dataset, name, name.split("-")[0])
+        ]
         if not names:
             continue
         out = arguments.out / dataset
         try:
-            command = [sys.executable, str(CLI), "pipeline", dataset, "--out", str(out), *inputs(dataset, arguments), *keys]
+            command = [
+                sys.executable,
+                str(CLI),
+                "pipeline",
+                dataset,
+                "--out",
+                str(out),
+                *inputs(dataset, arguments),
+                *keys,
+            ]
         except InputError as error:
             lacking.append(f"{dataset}: {', '.join(names)}\n    {error}")
             continue
         # Once the pooling stages exist they stay in, so that another target does not make the results stale.
         if "protogan-table-3" in names or (out / "protogan-max").exists():
             command += ["--config", "pooling"]
-        if subprocess.run(command, stdout=sys.stderr).returncode:
+        if subprocess.run(command, stdout=STANDARD_ERROR).returncode:
             lacking.append(f"{dataset}: {', '.join(names)}\n    Its pipeline failed, with the message above.")
             failed = True
             continue
         paths = {name: out / (f"tables/{name}.csv" if "table" in name else f"figures/{name}.png") for name in names}
         made += [path for path in paths.values() if path.exists()] + [out / "report.html"]
         if absent := [name for name, path in paths.items() if not path.exists()]:
-            lacking.append(f"{dataset}: {', '.join(absent)}\n    These need all the paper's classes, and the images in {arguments.data / dataset}.")
+            lacking.append(
+                f"{dataset}: {', '.join(absent)}\n    These need all the paper's classes, and the images in {arguments.data / dataset}."
+            )
     for title, lines in (("Made:", made), ("Not made:", lacking)):
         if lines:
             print(title, *lines, sep="\n  ")
@@ -62,7 +82,11 @@ def inputs(dataset: str, arguments: argparse.Namespace) -> list[str]:
     stored = sorted(arguments.features.glob(f"{dataset}*.npz")) if arguments.features else []
     if stored:
         chosen = min(stored, key=lambda path: not any(name in path.stem for name in ("halfresnet", "c3d")))
-        return ["--data", str(chosen), *(["--classifier.data.pictures", str(folder)] if dataset == "cub" and has_files else [])]
+        return [
+            "--data",
+            str(chosen),
+            *(["--classifier.data.pictures", str(folder)] if dataset == "cub" and has_files else []),
+        ]
     if not has_files:
         features = (arguments.features or Path("FEATURES")) / f"{dataset}.npz"
         raise InputError(f"Lacks {folder} (see `fewforge download {dataset}`) or {features}.")

@@ -10,7 +10,9 @@ log = logging.getLogger("fewforge.score")
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="fewforge score", description="Measure a model on class folders, and list its mistakes.")
+    parser = argparse.ArgumentParser(
+        prog="fewforge score", description="Measure a model on class folders, and list its mistakes."
+    )
     parser.add_argument("model", type=Path, metavar="MODEL")
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="one sub-folder a class, or a feature file")
     parser.add_argument("--json", action="store_true")
@@ -36,12 +38,21 @@ def main(argv: list[str]) -> None:
         labels, names = [item.label for item in folders.items], [str(item.path) for item in folders.items]
         inputs = names  # type: ignore[assignment]
     if unknown := sorted(set(labels) - set(map(str, model.classes_))):
-        raise InputError(f"The model does not know the classes {name_some(unknown)}. Teach them, or move them out of the folder.")
+        raise InputError(
+            f"The model does not know the classes {name_some(unknown)}. Teach them, or move them out of the folder."
+        )
 
     answers = map(str, model.predict(inputs))
-    wrong = [{"path": name, "label": label, "answer": answer} for name, label, answer in zip(names, labels, answers, strict=True) if label != answer]
+    wrong = [
+        {"path": name, "label": label, "answer": answer}
+        for name, label, answer in zip(names, labels, answers, strict=True)
+        if label != answer
+    ]
     totals, misses = Counter(labels), Counter(mistake["label"] for mistake in wrong)
-    by_class = [{"label": label, "count": count, "accuracy": round(100 - 100 * misses[label] / count, 1)} for label, count in sorted(totals.items())]
+    by_class = [
+        {"label": label, "count": count, "accuracy": round(100 - 100 * misses[label] / count, 1)}
+        for label, count in sorted(totals.items())
+    ]
     accuracy = 100 - 100 * len(wrong) / len(labels)
     if arguments.json:
         print(json.dumps({"accuracy": accuracy, "count": len(labels), "classes": by_class, "wrong": wrong}, indent=1))

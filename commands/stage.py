@@ -30,11 +30,23 @@ log = logging.getLogger("fewforge.stage")
 # The trainer settings that change a result. The others may differ without making a stage stale.
 RESULT_SETTINGS = (
     *("max_epochs", "min_epochs", "max_steps", "max_time", "limit_train_batches", "fast_dev_run", "overfit_batches"),
-    *("precision", "devices", "num_nodes", "sync_batchnorm", "accumulate_grad_batches", "gradient_clip_val", "callbacks"),
+    *(
+        "precision",
+        "devices",
+        "num_nodes",
+        "sync_batchnorm",
+        "accumulate_grad_batches",
+        "gradient_clip_val",
+        "callbacks",
+    ),
 )
+PRECISIONS = {"bf16": "bf16-mixed", "16": "16-mixed", "32": "32-true"}
 
 
 class Parser(LightningArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, allow_abbrev=False)
+
     def error(self, message: str, ex: Exception | None = None) -> Any:
         cause: BaseException | None = ex
         while cause is not None and not isinstance(cause, InputError):
@@ -72,10 +84,14 @@ class StageCLI(LightningCLI):
         )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--out", type=str, default="runs/experiment", help="The experiment's folder: {out} in a config.")
+        parser.add_argument(
+            "--out", type=str, default="runs/experiment", help="The experiment's folder: {out} in a config."
+        )
         parser.add_argument("--name", type=str, default="stage", help="The stage's folder inside it.")
         parser.add_argument("--wandb", type=str | None, default=None, help="The W&B project to log to.")
-        parser.add_argument("--checkpoint_seconds", type=float, default=30.0, help="The least time between checkpoints.")
+        parser.add_argument(
+            "--checkpoint_seconds", type=float, default=30.0, help="The least time between checkpoints."
+        )
         parser.add_argument("--quick", type=dict[str, Any], default={}, help="The keys that `pipeline --quick` sets.")
         parser.link_arguments("seed_everything", "data.init_args.seed")
 
@@ -99,8 +115,9 @@ class StageCLI(LightningCLI):
             trainer.precision = "bf16-mixed" if has_fast_bf16(device) else "32-true"
         if trainer.accelerator == "auto":
             trainer.accelerator = best_device().type
-        if trainer.strategy == "ddp" or (trainer.strategy == "auto" and (trainer.devices != 1 or trainer.num_nodes > 1)):
-            trainer.strategy = "ddp_find_unused_parameters_true"  # Each step of a GAN leaves one network unused.
+        # One spelling for each value, so that another does not make the stage stale.
+        trainer.precision = PRECISIONS.get(str(trainer.precision), trainer.precision)
+        trainer.devices = int(trainer.devices) if str(trainer.devices).isdigit() else trainer.devices
         self.config_text = self._parser(self.subcommand).dump(options, skip_none=False)
         dumped = yaml.safe_load(self.config_text)
         settings = {key: dumped["trainer"][key] for key in RESULT_SETTINGS}
@@ -128,7 +145,12 @@ class StageCLI(LightningCLI):
             from lightning_modules.tracking import wandb_logger
 
             loggers.append(wandb_logger(self.options.wandb, self.folder, self.recipe))
+        strategy = given.strategy
+        several = strategy == "ddp" or (strategy == "auto" and (given.devices != 1 or given.num_nodes > 1))
+        if several and not self.model.automatic_optimization:
+            strategy = "ddp_find_unused_parameters_true"  # Each step of a GAN leaves one network unused.
         return super().instantiate_trainer(
+            strategy=strategy,
             default_root_dir=self.folder,
             callbacks=callbacks,
             logger=loggers,
@@ -140,7 +162,9 @@ class StageCLI(LightningCLI):
     def needs(self) -> list[str]:
         """The stages that the config names as `{out}/STAGE`. Stored features need no backbone."""
         config = yaml.safe_load(self.config_text)
-        backbone = "" if self.datamodule.path.is_file() or isinstance(self.model, EncoderPretraining) else config["data"]
+        backbone = (
+            "" if self.datamodule.path.is_file() or isinstance(self.model, EncoderPretraining) else config["data"]
+        )
         return list(dict.fromkeys(re.findall(r"\{out\}/([\w.-]+)", f"{backbone} {config['model']}")))
 
     def fit(self, ckpt_path: str | None = None, **_: Any) -> None:
@@ -164,7 +188,9 @@ class StageCLI(LightningCLI):
                 rank_zero_only(log.info)("Stage %s%s", self.options.name, runs)
                 try:
                     if isinstance(self.model, TrainedStage):
-                        self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=ckpt_path or self._resumable())
+                        self.trainer.fit(
+                            self.model, datamodule=self.datamodule, ckpt_path=ckpt_path or self._resumable()
+                        )
                     else:
                         self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
                 except SIGTERMException:  # Lightning would end with status 0.
@@ -173,7 +199,9 @@ class StageCLI(LightningCLI):
 
     def validate(self, ckpt_path: str | None = None, **_: Any) -> None:
         if self.datamodule.runs[0].split.validation.sum() < 2:
-            raise InputError("Validation needs held-out classes. Train and validate with --data.validation_classes 2 or more.")
+            raise InputError(
+                "Validation needs held-out classes. Train and validate with --data.validation_classes 2 or more."
+            )
         self._apply(self.trainer.validate, ckpt_path)
 
     def test(self, ckpt_path: str | None = None, **_: Any) -> None:
@@ -232,7 +260,7 @@ def parse_trainer(keys: list[str]) -> Trainer:
     parser = Parser()
     parser.add_lightning_class_args(Trainer, "trainer")
     parser.set_defaults({"trainer.logger": False, "trainer.enable_progress_bar": False, "trainer.devices": 1})
-    return parser.instantiate_classes(parser.parse_args(keys)).trainer
+    return Trainer(**parser.instantiate_classes(parser.parse_args(keys)).trainer)
 
 
 def quieten_lightning() -> None:
@@ -248,6 +276,7 @@ def quieten_lightning() -> None:
         "predict returned None",
     ):
         warnings.filterwarnings("ignore", message)
+    warnings.filterwarnings("ignore", "(?s).*(JsonargparseDeprecationWarning|will be removed in v5)")
 
 
 def _listed(value: Any) -> list[Any]:

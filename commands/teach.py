@@ -12,15 +12,23 @@ if TYPE_CHECKING:
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="fewforge teach", description="Turn class folders of images or videos into a saved model.")
-    parser.add_argument("folder", type=Path, nargs="?", metavar="FOLDER", help="one sub-folder a class, or a feature file")
+    parser = argparse.ArgumentParser(
+        prog="fewforge teach", description="Turn class folders of images or videos into a saved model."
+    )
+    parser.add_argument(
+        "folder", type=Path, nargs="?", metavar="FOLDER", help="one sub-folder a class, or a feature file"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL")
-    parser.add_argument("--from", dest="start", type=Path, metavar="MODEL", help="add to this model, using its generator")
+    parser.add_argument(
+        "--from", dest="start", type=Path, metavar="MODEL", help="add to this model, using its generator"
+    )
     parser.add_argument("--base", type=Path, metavar="FOLDER", help="related, well-filled classes to learn from")
     parser.add_argument("--keep-base", action="store_true", help="make the base classes possible answers too")
     parser.add_argument("--backbone", metavar="NAME", help="default: DINOv2-small and SigLIP side by side")
     parser.add_argument("--method", metavar="NAME", help="default: auto, or that of the --from model")
-    parser.add_argument("--forget", action="append", default=[], metavar="CLASS", help="remove a class of the --from model")
+    parser.add_argument(
+        "--forget", action="append", default=[], metavar="CLASS", help="remove a class of the --from model"
+    )
     arguments = parser.parse_args(argv)
     if arguments.start is None and (arguments.folder is None or arguments.forget):
         parser.error("give a FOLDER, and --from MODEL to use --forget")
@@ -44,7 +52,9 @@ def main(argv: list[str]) -> None:
         if arguments.folder:
             examples, descriptions = read_examples(arguments.folder, model, is_base=False)
             if len({*model.classes_.tolist(), *examples[1], *descriptions}) < 2:
-                raise InputError(f"{arguments.folder} has fewer than two classes. Give the folder that holds one sub-folder a class.")
+                raise InputError(
+                    f"{arguments.folder} has fewer than two classes. Give the folder that holds one sub-folder a class."
+                )
             if examples[1]:
                 model.teach(*examples)
             model.describe(descriptions)
@@ -53,7 +63,9 @@ def main(argv: list[str]) -> None:
     print(f"Saved {len(model.classes_)} classes to {arguments.out}")
 
 
-def read_examples(source: Path, model: "Classifier", is_base: bool) -> tuple[tuple[Any, list[str], Any], dict[Any, str]]:
+def read_examples(
+    source: Path, model: "Classifier", is_base: bool
+) -> tuple[tuple[Any, list[str], Any], dict[Any, str]]:
     """The arguments of `teach`, and the descriptions. It prints what it found."""
     from dataclasses import replace
 
@@ -82,7 +94,11 @@ def read_examples(source: Path, model: "Classifier", is_base: bool) -> tuple[tup
     print(printable(f"Found {found} in {len(counts)} {'base ' * is_base}classes: {listed}"))
     new_and_empty = [name for name in folders.empty if name not in model.classes_.tolist()]
     if new_and_empty:
-        print(printable(f"These classes have no examples, so they are known by name or description alone: {name_some(new_and_empty, 20)}"))
+        print(
+            printable(
+                f"These classes have no examples, so they are known by name or description alone: {name_some(new_and_empty, 20)}"
+            )
+        )
     fallback = {name: [text] for name, text in folders.descriptions.items() if as_captions}
     captions = [item.captions or fallback.get(item.label) for item in items]
     descriptions = {} if as_captions else dict.fromkeys(new_and_empty, "") | folders.descriptions
@@ -97,4 +113,9 @@ def print_check(model: "Classifier") -> None:
         return
     print(f"Cross-validated accuracy: {checked.accuracy:.1f}% on {checked.count} examples")
     if checked.confusions:
-        print(printable("Most confused: " + ", ".join(f"{true} taken for {answer} ({count})" for true, answer, count in checked.confusions[:5])))
+        print(
+            printable(
+                "Most confused: "
+                + ", ".join(f"{true} taken for {answer} ({count})" for true, answer, count in checked.confusions[:5])
+            )
+        )

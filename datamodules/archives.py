@@ -44,7 +44,15 @@ def _extract(archive: Path, folder: Path, room: int) -> int:
             size = _checked_size(((entry.name, entry.size, entry.isfile() or entry.isdir()) for entry in tarred), room)
             tarred.extractall(folder, filter="data")
         return size
-    except (ValueError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
+    except (
+        ValueError,
+        EOFError,
+        RuntimeError,
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+    ) as error:
         raise InputError(f"{archive} was not unpacked: {error}.") from error
 
 
@@ -53,13 +61,17 @@ def _extract_rar(archive: Path, folder: Path, room: int) -> int:
         raise ValueError("RAR needs bsdtar. Install it (libarchive-tools on Debian and Ubuntu), and run this again")
 
     def bsdtar(*arguments: str) -> list[str]:
-        done = subprocess.run(["bsdtar", *arguments, "-f", archive.resolve()], capture_output=True, text=True, errors="replace")
+        done = subprocess.run(
+            ["bsdtar", *arguments, "-f", archive.resolve()], capture_output=True, text=True, errors="replace"
+        )
         if done.returncode:
             raise ValueError(done.stderr.strip()[:300])
         return done.stdout.splitlines()
 
     details = (line.split() for line in bsdtar("-tv", "--numeric-owner"))
-    size = _checked_size(((name, int(row[4]), row[0][0] in "-d") for name, row in zip(bsdtar("-t"), details, strict=True)), room)
+    size = _checked_size(
+        ((name, int(row[4]), row[0][0] in "-d") for name, row in zip(bsdtar("-t"), details, strict=True)), room
+    )
     bsdtar("-x", "--no-same-owner", "--no-same-permissions", "-C", str(folder))
     return size
 

@@ -96,7 +96,9 @@ class FewShotData(LightningDataModule):
             return self.source
         items, novel = self.source.items, self.source.novel
         labels, ids = [item.label for item in items], [item.id for item in items]
-        index = FeatureSet.from_arrays(np.zeros((len(items), 1)), labels, ids=ids, groups=source_groups([item.path for item in items]))
+        index = FeatureSet.from_arrays(
+            np.zeros((len(items), 1)), labels, ids=ids, groups=source_groups([item.path for item in items])
+        )
         if novel is None:
             return index
         return replace(index, novel=named_classes(index, novel, f"The class list of {self.path}")[index.labels].numpy())
@@ -150,13 +152,17 @@ class FewShotData(LightningDataModule):
         trainer: Any = self.trainer
         stage = trainer.lightning_module
         if stage.batch_size < 2 * trainer.world_size:
-            raise InputError(f"batch_size must be at least 2 a device, not {stage.batch_size} for {trainer.world_size}.")
+            raise InputError(
+                f"batch_size must be at least 2 a device, not {stage.batch_size} for {trainer.world_size}."
+            )
         shape = (max(1, self.rows_an_epoch() // stage.batch_size), stage.batches_a_step, stage.batch_size)
 
         def shuffled(run: Run) -> Tensor:
             rng = random_stream(self.seed, "batches", run.index, trainer.current_epoch)
             rows, needed = len(self.rows(run, "base")), shape[0] * shape[1] * shape[2]
-            return torch.cat([torch.randperm(rows, generator=rng) for _ in range(-(-needed // rows))])[:needed].view(shape)
+            return torch.cat([torch.randperm(rows, generator=rng) for _ in range(-(-needed // rows))])[:needed].view(
+                shape
+            )
 
         def epoch() -> Iterator[Tensor]:
             batches = torch.stack([shuffled(run) for run in self.stack], 1)

@@ -58,13 +58,17 @@ class ImageTextData(FewShotData):
     def read_folder(self) -> Listing:
         listing = READERS[self.layout](self.path)
         if listing.text is None and not any(item.captions for item in listing.items):
-            raise InputError(f"{self.path} has no captions. Add Reed et al.'s text_c10 folder, or StackGAN's train and test folders.")
+            raise InputError(
+                f"{self.path} has no captions. Add Reed et al.'s text_c10 folder, or StackGAN's train and test folders."
+            )
         return listing
 
     @property
     def listing(self) -> Listing:
         if not isinstance(self.source, Listing):
-            raise InputError(f"An encoder trains on images, but {self.path} is a feature file. Give the data set's folder.")
+            raise InputError(
+                f"An encoder trains on images, but {self.path} is a feature file. Give the data set's folder."
+            )
         return self.source
 
     @cached_property

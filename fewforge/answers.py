@@ -30,8 +30,13 @@ def answers(
             rows = torch.stack([features for _, features in readable])
             shares, places = torch.from_numpy(model.predict_proba(rows)).topk(top)
             familiar = model.is_familiar(rows) if reject else [True] * len(rows)
-            for (where, _), own_shares, own_places, known in zip(readable, shares.tolist(), places.tolist(), familiar, strict=True):
-                ranked = [{"label": classes[place], "probability": round(share, 6)} for place, share in zip(own_places, own_shares, strict=True)]
+            for (where, _), own_shares, own_places, known in zip(
+                readable, shares.tolist(), places.tolist(), familiar, strict=True
+            ):
+                ranked = [
+                    {"label": classes[place], "probability": round(share, 6)}
+                    for place, share in zip(own_places, own_shares, strict=True)
+                ]
                 yield where | ranked[0] | ({} if known else {"label": None}) | ({"top": ranked} if top > 1 else {})
 
 
@@ -76,7 +81,11 @@ def _rows(model: Classifier, file: Path) -> Iterator[Encoded]:
 def _windows(model: Classifier, video: Path, seconds: float) -> Iterator[Encoded]:
     try:
         for number, frames in groupby(read_frames(video), lambda frame: int(frame.seconds / seconds + 1e-6)):
-            where = {"path": _shown(video), "start": round(number * seconds, 3), "end": round((number + 1) * seconds, 3)}
+            where = {
+                "path": _shown(video),
+                "start": round(number * seconds, 3),
+                "end": round((number + 1) * seconds, 3),
+            }
             yield where, encode_frames(model.network, frames)
     except UnreadableError as error:
         yield {}, error

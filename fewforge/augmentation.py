@@ -42,7 +42,9 @@ class Pictures:
     def centre_crops(self, rows: Tensor, size: int) -> Tensor:
         aspects = self.aspects[rows]
         middle = torch.zeros_like(aspects)
-        return self._crops(rows, size, middle, middle, CENTRE_SHARE / aspects.clamp(min=1), CENTRE_SHARE * aspects.clamp(max=1))
+        return self._crops(
+            rows, size, middle, middle, CENTRE_SHARE / aspects.clamp(min=1), CENTRE_SHARE * aspects.clamp(max=1)
+        )
 
     def _crops(self, rows: Tensor, size: int, x: Tensor, y: Tensor, width: Tensor, height: Tensor) -> Tensor:
         """Centres are (B,) from -1 to 1, and sizes (B,) shares of the image."""

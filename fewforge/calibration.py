@@ -49,7 +49,13 @@ class _HeldOut:
 
 
 def fit_predictor(
-    method: Method, shots: FeatureSet | None, seen: FeatureSet | None, classes: Sequence[Label], texts: Texts, width: int, backbone: str
+    method: Method,
+    shots: FeatureSet | None,
+    seen: FeatureSet | None,
+    classes: Sequence[Label],
+    texts: Texts,
+    width: int,
+    backbone: str,
 ) -> tuple[Predictor, CrossValidation | None]:
     """`classes` lists those of `seen`, then those of `shots`, then any without examples."""
     if shots is None:
@@ -63,7 +69,9 @@ def fit_predictor(
         return replace(predictor, threshold=(2 * lone.min() - 1).clamp(max=0.5)), None
 
     folds = _folds(parts)
-    heads = method.fit_many([(method, shots, seen), *((method, kept[-1], kept[0] if seen else None) for kept, _, _ in folds)])
+    heads = method.fit_many(
+        [(method, shots, seen), *((method, kept[-1], kept[0] if seen else None) for kept, _, _ in folds)]
+    )
     columns = []
     for head, (kept, features, targets) in zip(heads[1:], folds, strict=True):
         draft = _draft(kept[-1], kept[0] if seen else None, classes, texts, width)
@@ -81,12 +89,16 @@ def fit_predictor(
     if held is None:
         return predictor, None
     answers = fuse(held.seen, held.text, has_text, weights).argmax(1)
-    wrong = Counter((true, answer) for true, answer in zip(held.targets.tolist(), answers.tolist(), strict=True) if true != answer)
+    wrong = Counter(
+        (true, answer) for true, answer in zip(held.targets.tolist(), answers.tolist(), strict=True) if true != answer
+    )
     confusions = [(classes[true], classes[answer], count) for (true, answer), count in wrong.most_common()]
     return predictor, CrossValidation(100 * (1 - wrong.total() / len(answers)), len(answers), confusions)
 
 
-def _draft(shots: FeatureSet | None, seen: FeatureSet | None, classes: Sequence[Label], texts: Texts, width: int) -> Predictor:
+def _draft(
+    shots: FeatureSet | None, seen: FeatureSet | None, classes: Sequence[Label], texts: Texts, width: int
+) -> Predictor:
     """A predictor with everything that needs no fitting."""
     means, captions, first = [torch.empty(0, width)], torch.zeros_like(texts.names), 0
     for part in filter(None, (seen, shots)):
@@ -96,7 +108,9 @@ def _draft(shots: FeatureSet | None, seen: FeatureSet | None, classes: Sequence[
         first += len(part.classes)
     order = torch.tensor(sorted(range(len(classes)), key=classes.__getitem__))
     vectors = torch.stack([texts.names, captions])
-    return Predictor(None, vectors, torch.tensor(texts.start), torch.tensor([1.0, 0, 0]), torch.cat(means), torch.tensor(1.0), order)
+    return Predictor(
+        None, vectors, torch.tensor(texts.start), torch.tensor([1.0, 0, 0]), torch.cat(means), torch.tensor(1.0), order
+    )
 
 
 def _folds(parts: Sequence[FeatureSet]) -> list[tuple[list[FeatureSet], Tensor, Tensor]]:
@@ -117,9 +131,14 @@ def _folds(parts: Sequence[FeatureSet]) -> list[tuple[list[FeatureSet], Tensor, 
         offsets = (0, len(parts[0].classes))
         folds.append(
             (
-                [part.take((~mask).nonzero()[:, 0]) if mask.any() else part for part, mask in zip(parts, out, strict=True)],
+                [
+                    part.take((~mask).nonzero()[:, 0]) if mask.any() else part
+                    for part, mask in zip(parts, out, strict=True)
+                ],
                 torch.cat([part.features[mask] for part, mask in zip(parts, out, strict=True)]),
-                torch.cat([part.labels[mask] + offset for part, mask, offset in zip(parts, out, offsets, strict=False)]),
+                torch.cat(
+                    [part.labels[mask] + offset for part, mask, offset in zip(parts, out, offsets, strict=False)]
+                ),
             )
         )
     return folds
@@ -132,10 +151,17 @@ def _name_trust(predictor: Predictor, parts: Sequence[FeatureSet]) -> float:
         return 0.0
     rows = [torch.cat([own[:FOLDS] for own in part.rows_by_class]) for part in parts]
     features = torch.cat([part.features[own] for part, own in zip(parts, rows, strict=True)])
-    targets = torch.cat([part.labels[own] + offset for part, own, offset in zip(parts, rows, (0, len(parts[0].classes)), strict=False)])
+    targets = torch.cat(
+        [part.labels[own] + offset for part, own, offset in zip(parts, rows, (0, len(parts[0].classes)), strict=False)]
+    )
     scores = predictor.text_scores(features)[0, named[targets], : len(named)].masked_fill(~named, 0)
     trusts, priors = torch.linspace(0, 1, 11), torch.tensor([4.0, *[0.4] * 9, 3.0])
-    losses = [F.cross_entropy((NAMES_ALONE_SCALE * trust * scores).masked_fill(~named, -1e9), targets[named[targets]], reduction="sum") for trust in trusts]
+    losses = [
+        F.cross_entropy(
+            (NAMES_ALONE_SCALE * trust * scores).masked_fill(~named, -1e9), targets[named[targets]], reduction="sum"
+        )
+        for trust in trusts
+    ]
     return float((priors.log() - torch.stack(losses)).softmax(0) @ trusts)
 
 

@@ -21,7 +21,9 @@ def readable(label: Label) -> str:
     return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", text).lower().split())
 
 
-def name_vectors(reader: Encoder, classes: Sequence[Label], descriptions: Mapping[Label, str], needed: Collection[Label]) -> Tensor:
+def name_vectors(
+    reader: Encoder, classes: Sequence[Label], descriptions: Mapping[Label, str], needed: Collection[Label]
+) -> Tensor:
     """(C, T) unit vectors, or zeros for a name that is only a number or a numbered stem, such as `class_07`.
 
     Classes in `needed` get a vector whatever their name.
@@ -30,7 +32,7 @@ def name_vectors(reader: Encoder, classes: Sequence[Label], descriptions: Mappin
     uses = Counter(stems.values())
     texts = []
     for label in classes:
-        numbered = len(stems[label]) < 2 and stems[label].isascii() or uses[stems[label]] > max(1, len(classes) // 2)
+        numbered = (len(stems[label]) < 2 and stems[label].isascii()) or uses[stems[label]] > max(1, len(classes) // 2)
         description = [descriptions[label]] * len(TEMPLATES) if descriptions.get(label) else []
         unusable = numbered and (description or label not in needed)
         texts.append(description + ([] if unusable else [template.format(readable(label)) for template in TEMPLATES]))

@@ -77,7 +77,9 @@ class Classifier:
         """Give classes a description, which may be empty. One without examples is then known by its words alone."""
         if descriptions and (self.backbone is None or self.network.text_reader is None):
             if unknown := [label for label in descriptions if label not in self._classes()]:
-                raise InputError(f"These classes have no examples: {name_some(unknown)}. Add some, or use an image-text backbone.")
+                raise InputError(
+                    f"These classes have no examples: {name_some(unknown)}. Add some, or use an image-text backbone."
+                )
             log.warning("The descriptions of %s are not used, as the backbone reads no text.", name_some(descriptions))
             return self
         plain_labels([*self._classes(), *descriptions])
@@ -101,7 +103,8 @@ class Classifier:
         """Turn integer labels into strings, so that classes named by folders can join them."""
         if any(not isinstance(label, str) for label in self._classes()):
             self._base, self._examples = (
-                merged([replace(rows, classes=list(map(str, rows.classes)))]) if rows else None for rows in (self._base, self._examples)
+                merged([replace(rows, classes=list(map(str, rows.classes)))]) if rows else None
+                for rows in (self._base, self._examples)
             )
             self._descriptions = {str(label): text for label, text in self._descriptions.items()}
             self._learned = self._fitted = None
@@ -120,12 +123,16 @@ class Classifier:
     def predict_proba(self, x: Any) -> np.ndarray:
         """(N, C) probabilities."""
         predictor = self._fit()[0]
-        return torch.cat([predictor.logits(part).double().softmax(1) for part in self.transform(x).split(ROWS_A_PASS)]).numpy()
+        return torch.cat(
+            [predictor.logits(part).double().softmax(1) for part in self.transform(x).split(ROWS_A_PASS)]
+        ).numpy()
 
     def predict(self, x: Any, reject: bool = False) -> np.ndarray:
         """(N,) labels. With `reject`, None stands for "none of these"."""
         predictor, features = self._fit()[0], self.transform(x)
-        labels = self.classes_[torch.cat([predictor.logits(part).argmax(1) for part in features.split(ROWS_A_PASS)]).numpy()]
+        labels = self.classes_[
+            torch.cat([predictor.logits(part).argmax(1) for part in features.split(ROWS_A_PASS)]).numpy()
+        ]
         return np.where(self.is_familiar(features), labels.astype(object), np.array(None)) if reject else labels
 
     def is_familiar(self, x: Any) -> np.ndarray:
@@ -135,7 +142,9 @@ class Classifier:
 
     def score(self, x: Any, labels: Any) -> float:
         """The share of right answers, from 0 to 1."""
-        return float(np.mean([ours == true for ours, true in zip(self.predict(x).tolist(), plain_labels(labels), strict=True)]))
+        return float(
+            np.mean([ours == true for ours, true in zip(self.predict(x).tolist(), plain_labels(labels), strict=True)])
+        )
 
     def transform(self, x: Any) -> Tensor:
         """(N, D) features."""
@@ -151,12 +160,16 @@ class Classifier:
         if public and self.backbone is None and self._width() is None:
             self.backbone = rows.backbone
         if public and HUB_NAME.fullmatch(self.backbone or "") and rows.backbone != self.backbone:
-            raise InputError(f"The model uses {self.backbone}, but the features come from {rows.backbone}. Extract them again.")
+            raise InputError(
+                f"The model uses {self.backbone}, but the features come from {rows.backbone}. Extract them again."
+            )
 
     @property
     def network(self) -> Backbone:
         if self.backbone is None:
-            raise InputError("This model has no backbone, so it takes feature rows. Name one with `teach --from MODEL --backbone NAME`.")
+            raise InputError(
+                "This model has no backbone, so it takes feature rows. Name one with `teach --from MODEL --backbone NAME`."
+            )
         if self._network is None:
             self._network = Backbone(os.fspath(self.backbone))
         return self._network
@@ -202,13 +215,24 @@ class Classifier:
             model._fitted = Predictor.from_tensors(load_file(stored.file("predictor"))), checked
             probe = torch.ones(1, model._fitted[0].means.shape[1])
             trial, _ = model.predict_proba(probe), model.is_familiar(probe)
-            if model.classes_.tolist() != entries["classes"] or trial.shape[1] != len(entries["classes"]) or not np.isfinite(trial).all():
+            if (
+                model.classes_.tolist() != entries["classes"]
+                or trial.shape[1] != len(entries["classes"])
+                or not np.isfinite(trial).all()
+            ):
                 raise ValueError("its classes and weights disagree")
         return model
 
     @classmethod
     def from_experiment(
-        cls, method: str, generators: dict[str, Any], base: FeatureSet, shots: FeatureSet, keep_classes: bool, backbone: str | None, seed: int
+        cls,
+        method: str,
+        generators: dict[str, Any],
+        base: FeatureSet,
+        shots: FeatureSet,
+        keep_classes: bool,
+        backbone: str | None,
+        seed: int,
     ) -> Self:
         """A pipeline's model. `backbone` is None if the features came from a file, which may still name a public one."""
         model = cls(backbone or (base.backbone if HUB_NAME.fullmatch(base.backbone) else None), method, seed)
@@ -229,7 +253,9 @@ class Classifier:
             raise InputError(f"Classifier has no setting {name_some(unknown)}.")
         if params.get("backbone", self.backbone) != self.backbone:
             if self.backbone is not None and (self._examples or self._base):
-                raise InputError(f"The model's features come from {self.backbone}. To change the backbone, teach a new model.")
+                raise InputError(
+                    f"The model's features come from {self.backbone}. To change the backbone, teach a new model."
+                )
             self._network = None
         vars(self).update(params)
         self._learned = self._fitted = None
@@ -245,7 +271,10 @@ class Classifier:
 
     def _classes(self) -> list[Label]:
         """In the predictor's order: base classes, taught classes, and those with words alone."""
-        groups = [self._base.classes if self._base and self._keep_base else (), self._examples.classes if self._examples else ()]
+        groups = [
+            self._base.classes if self._base and self._keep_base else (),
+            self._examples.classes if self._examples else (),
+        ]
         return list(dict.fromkeys([*groups[0], *groups[1], *self._descriptions]))
 
     def _width(self) -> int | None:
@@ -269,11 +298,17 @@ class Classifier:
             rows = FeatureSet.from_arrays(features, labels, text, groups=groups, blocks=blocks)
         plain_labels([*self._classes(), *rows.classes])
         if rows.text is not None and not is_base and not self._uses_captions():
-            log.warning("The captions are not used: the model has no image-text backbone, tcGAN or captioned base classes.")
+            log.warning(
+                "The captions are not used: the model has no image-text backbone, tcGAN or captioned base classes."
+            )
         return anonymous(rows)
 
     def _uses_captions(self) -> bool:
-        return "tcgan" in self._generators or (self._base is not None and self._base.text is not None) or self._reads_captions()
+        return (
+            "tcgan" in self._generators
+            or (self._base is not None and self._base.text is not None)
+            or self._reads_captions()
+        )
 
     def _reads_captions(self) -> bool:
         """Whether caption vectors lie in the space of the backbone's own features."""
@@ -284,12 +319,18 @@ class Classifier:
         if self._text_encoder is None:
             reader = self._network.text_reader if self._network else None
             if self._uses_captions() and not is_base:
-                log.warning("The captions are not used: the model learned from stored text vectors, whose encoder it lacks.")
+                log.warning(
+                    "The captions are not used: the model learned from stored text vectors, whose encoder it lacks."
+                )
                 return None
             if reader is None and not is_base:
-                log.warning("The captions are not used: they need an image-text backbone, or base classes with captions.")
+                log.warning(
+                    "The captions are not used: they need an image-text backbone, or base classes with captions."
+                )
                 return None
-            self._text_encoder = (reader.name, reader.revision) if reader else (SENTENCE_ENCODER, text_revision(SENTENCE_ENCODER))
+            self._text_encoder = (
+                (reader.name, reader.revision) if reader else (SENTENCE_ENCODER, text_revision(SENTENCE_ENCODER))
+            )
         return encode_captions(self._text_encoder[0], texts, self._text_encoder[1])
 
     def _fit(self) -> tuple[Predictor, CrossValidation | None]:
@@ -315,5 +356,7 @@ class Classifier:
             names = name_vectors(reader, classes, self._descriptions, classes if taught < len(classes) else ())
             texts = Texts(names, start, self._reads_captions() and (self._base is None or self._base.text is None))
         with torch.inference_mode(False), torch.enable_grad():
-            self._fitted = fit_predictor(self._learned, shots, seen, classes, texts, self._width() or 0, str(self.backbone))
+            self._fitted = fit_predictor(
+                self._learned, shots, seen, classes, texts, self._width() or 0, str(self.backbone)
+            )
         return self._fitted

@@ -103,7 +103,9 @@ def check_task(pool: FeatureSet, task: Task) -> None:
     if not 2 <= task.way <= len(pool.classes):
         raise InputError(f"Cannot draw {task.way}-way episodes from {len(pool.classes)} novel classes.")
     needed = task.shot + (task.queries or 1)
-    short = [f"{name} ({count})" for name, count in zip(pool.classes, pool.counts.tolist(), strict=True) if count < needed]
+    short = [
+        f"{name} ({count})" for name, count in zip(pool.classes, pool.counts.tolist(), strict=True) if count < needed
+    ]
     if short:
         raise InputError(
             f"{task.shot}-shot episodes need {needed} examples a class, but these have fewer: {name_some(short)}. "

@@ -25,4 +25,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(f'{module} is not installed. In the fewforge checkout, run: pip install ".[{extra}]"') from error
+        raise InputError(
+            f'{module} is not installed. In the fewforge checkout, run: pip install ".[{extra}]"'
+        ) from error

@@ -45,7 +45,9 @@ class Evaluation:
             return choose_split(replace(self.data, novel=(~known)[self.data.labels].numpy()))
         split = choose_split(self.data, self.split_file, seed=self.seed, run=run)
         if leaked := [self.data.classes[index] for index in (known & split.novel).nonzero()[:, 0]]:
-            raise InputError(f"The model comes from another class split: it trained on the novel classes {name_some(leaked)}.")
+            raise InputError(
+                f"The model comes from another class split: it trained on the novel classes {name_some(leaked)}."
+            )
         return split
 
     def in_episodes(self, way: int | None, shot: int, queries: int | None, episodes: int) -> dict[str, Any]:
@@ -53,12 +55,17 @@ class Evaluation:
         pool = self.data.take(self.data.rows_of(split.novel.nonzero()[:, 0]))
         task = Task(len(pool.classes) if way is None else way, shot, queries, episodes, self.seed)
         sampler = EpisodeSampler(pool, task, self.by_source)
-        methods = {name: make_method(name, self.generators, derive_seed(self.seed, 0)) for name in ("image-only", self.method)}
+        methods = {
+            name: make_method(name, self.generators, derive_seed(self.seed, 0)) for name in ("image-only", self.method)
+        }
         if self.method != "image-only" and (split.base | split.validation).any():
             methods[self.method].learn_base(draw_run(self.data, split, 0, self.seed, self.by_source, 0).seen(self.data))
         scorers = {name: method.scorer(pool, task) for name, method in methods.items()}
         scores = score_episodes(sampler, scorers, progress(range(len(sampler)), "Episodes"))
-        rows = [episode_row(name, task, own, None if name == "image-only" else scores["image-only"]) for name, own in scores.items()]
+        rows = [
+            episode_row(name, task, own, None if name == "image-only" else scores["image-only"])
+            for name, own in scores.items()
+        ]
         return self._results(rows, split, episodes=episodes, queries=queries or "all")
 
     def in_runs(self, shot: int, count: int) -> dict[str, Any]:
@@ -71,7 +78,10 @@ class Evaluation:
                 stack = runs[start : start + size]
                 methods = [make_method(name, self.generators, derive_seed(self.seed, run.index)) for run in stack]
                 own += score_runs(self.data, stack, methods, [shot])[shot]
-        rows = [run_row(name, shot, own, None if name == "base-balanced" else scores["base-balanced"]) for name, own in scores.items()]
+        rows = [
+            run_row(name, shot, own, None if name == "base-balanced" else scores["base-balanced"])
+            for name, own in scores.items()
+        ]
         return self._results(rows, runs[0].split, runs=count)
 
     def _run(self, index: int) -> Run:

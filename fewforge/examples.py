@@ -33,13 +33,21 @@ def merged(parts: Sequence[FeatureSet | None]) -> FeatureSet | None:
     sets = [part for part in parts if part is not None]
     if not sets:
         return None
-    labels = plain_labels([name for part in sets for name in np.asarray(part.classes)[part.labels].tolist()])
+    labels = plain_labels([name for part in sets for name in np.asarray(part.classes)[part.labels.numpy()].tolist()])
     classes, indices = np.unique(labels, return_inverse=True)
     features = torch.cat([part.features for part in sets]) if len(sets) > 1 else sets[0].features
-    whole = FeatureSet(features, torch.from_numpy(indices), classes.tolist(), blocks=sets[-1].blocks or sets[0].blocks, **_columns(sets))
+    whole = FeatureSet(
+        features,
+        torch.from_numpy(indices),
+        classes.tolist(),
+        blocks=sets[-1].blocks or sets[0].blocks,
+        **_columns(sets),
+    )
     keys = features[:, :8].numpy().T[::-1]
     order = torch.from_numpy(np.lexsort((*keys, features.sum(1).numpy(), indices)))
-    alike = (whole.labels[order[:-1]] == whole.labels[order[1:]]) & (features[order[:-1], :8] == features[order[1:], :8]).all(1)
+    alike = (whole.labels[order[:-1]] == whole.labels[order[1:]]) & (
+        features[order[:-1], :8] == features[order[1:], :8]
+    ).all(1)
     keep = torch.ones(len(order), dtype=torch.bool)
     for place in alike.nonzero()[:, 0].tolist():
         earlier, later = order[place : place + 2]
@@ -70,7 +78,9 @@ def _columns(sets: Sequence[FeatureSet]) -> dict[str, Any]:
     if any(part.groups is not None for part in sets):
         columns["groups"] = np.concatenate([_own_groups(part) if part.groups is None else part.groups for part in sets])
     if any(part.validation is not None for part in sets):
-        columns["validation"] = np.concatenate([np.zeros(len(part), bool) if part.validation is None else part.validation for part in sets])
+        columns["validation"] = np.concatenate(
+            [np.zeros(len(part), bool) if part.validation is None else part.validation for part in sets]
+        )
     return columns
 
 

@@ -93,7 +93,9 @@ def stack_or_name(results: Iterable[Tensor | InputError]) -> Tensor:
     """(N, D) features, or one error that names every unreadable file."""
     results = list(results)
     if errors := [f"\n  {result}" for result in results if isinstance(result, InputError)]:
-        raise InputError(f"Repair or remove these files and run again. The work on all others is kept.{''.join(errors)}")
+        raise InputError(
+            f"Repair or remove these files and run again. The work on all others is kept.{''.join(errors)}"
+        )
     return torch.stack([result for result in results if isinstance(result, Tensor)])
 
 
@@ -120,7 +122,9 @@ def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:
 Pieces = list[list[np.ndarray]]
 
 
-def _decoded_ahead(backbone: Backbone, sources: Iterable[Source], ahead: int) -> Iterator[tuple[Source, Pieces | InputError]]:
+def _decoded_ahead(
+    backbone: Backbone, sources: Iterable[Source], ahead: int
+) -> Iterator[tuple[Source, Pieces | InputError]]:
     waiting: deque[tuple[Source, Future[Pieces | InputError]]] = deque()
     with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
         for source in sources:
@@ -162,7 +166,10 @@ def _frames(source: Source) -> Iterable[Frame]:
 def _encode_chunks(encoder: Encoder, frames: Iterable[Frame]) -> Tensor:
     """The mean over a video's chunks."""
     total, count = torch.zeros(()), 0
-    clips = (np.stack([encoder.preprocess(frame.picture()) for frame in chunk]) for chunk in chunks(frames, encoder.clip_frames))
+    clips = (
+        np.stack([encoder.preprocess(frame.picture()) for frame in chunk])
+        for chunk in chunks(frames, encoder.clip_frames)
+    )
     for batch in batched(clips, PICTURES_A_BATCH[encoder.device.type] // 8):
         total, count = total + encoder(batch).sum(0), count + len(batch)
     return total / count

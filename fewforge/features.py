@@ -64,7 +64,9 @@ class FeatureSet:
             text = finite_floats("text_features", text)
             text = text[:, None] if text.ndim == 2 else text
             if text.ndim != 3 or len(text) != rows or 0 in text.shape:
-                raise InputError(f"text_features must have the shape ({rows}, captions, width), not {tuple(text.shape)}.")
+                raise InputError(
+                    f"text_features must have the shape ({rows}, captions, width), not {tuple(text.shape)}."
+                )
         for key in ("ids", "groups", "novel", "validation"):
             if optional.get(key) is not None:
                 optional[key] = _column(key, optional[key], rows)
@@ -77,7 +79,9 @@ class FeatureSet:
         if len(blocks) and not (blocks.dtype.kind in "iu" and blocks.min() > 0 and blocks.sum() == features.shape[1]):
             raise InputError(f"blocks must hold widths that add up to {features.shape[1]}.")
         classes, indices = np.unique(_column("labels", labels, rows), return_inverse=True)
-        return cls(features, torch.from_numpy(indices), classes.tolist(), text=text, blocks=tuple(blocks.tolist()), **optional)
+        return cls(
+            features, torch.from_numpy(indices), classes.tolist(), text=text, blocks=tuple(blocks.tolist()), **optional
+        )
 
     def __len__(self) -> int:
         return len(self.features)
@@ -201,7 +205,9 @@ def finite_floats(name: str, values: Any) -> Tensor:
         array = np.require(array, np.float32, ["C", "W"])
     finite = np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
     if not finite.all():
-        raise InputError(f"{name} has NaN or infinite values in rows {name_some(np.flatnonzero(~finite))}. Remove them.")
+        raise InputError(
+            f"{name} has NaN or infinite values in rows {name_some(np.flatnonzero(~finite))}. Remove them."
+        )
     return torch.from_numpy(array)
 
 

@@ -16,7 +16,6 @@ from fewforge.extraction import Source, encode, encode_files, stack_or_name
 from fewforge.features import finite_floats
 
 
-
 def read_inputs(x: Any) -> Tensor | list[Source]:
     """(N, D) feature rows, or the paths and images to encode. A lone path, image or row counts as one."""
     if isinstance(x, str | os.PathLike | Image.Image):
@@ -25,13 +24,18 @@ def read_inputs(x: Any) -> Tensor | list[Source]:
         x = _as_array(x)
     if hasattr(x, "__array__"):
         x = np.asarray(x)
-        if x.dtype.kind in "fiub" and (x.ndim in (1, 2) or (x.ndim == 3 and x.shape[-1] in (3, 4)) or (x.ndim == 3 and len(x) == 3)):
+        if x.dtype.kind in "fiub" and (
+            x.ndim in (1, 2) or (x.ndim == 3 and x.shape[-1] in (3, 4)) or (x.ndim == 3 and len(x) == 3)
+        ):
             if x.ndim < 3:
                 return finite_floats("features", np.atleast_2d(x))
             x = [x]
     if not isinstance(x, Iterable):
         raise InputError(f"Expected paths, images or feature rows, not {type(x).__name__}.")
-    sources = [Path(one) if isinstance(one, str | os.PathLike) else one if isinstance(one, Image.Image) else _as_array(one) for one in x]
+    sources = [
+        Path(one) if isinstance(one, str | os.PathLike) else one if isinstance(one, Image.Image) else _as_array(one)
+        for one in x
+    ]
     if not sources:
         raise InputError("There is nothing in `x`. Give at least one path, image or feature row.")
     if all(isinstance(one, np.ndarray) and one.ndim < 2 for one in sources):
@@ -53,7 +57,9 @@ def read_captions(captions: Any, rows: int, encoder: Callable[[list[list[str]]],
         return None
     captions = [captions] if isinstance(captions, str) else captions
     if len(captions) != rows:
-        raise InputError(f"There are {rows} examples but {len(captions)} entries in captions. Use None where one has none.")
+        raise InputError(
+            f"There are {rows} examples but {len(captions)} entries in captions. Use None where one has none."
+        )
     if isinstance(captions, Tensor) or (isinstance(captions, np.ndarray) and captions.dtype.kind == "f"):
         vectors = finite_floats("captions", captions)
         return vectors[:, None] if vectors.ndim == 2 else vectors

@@ -51,10 +51,15 @@ class StoredModel:
             return None
         tensors = load_file(self.file(part))
         labels, classes = tensors["labels"], entry["classes"]
-        if labels.unique().tolist() != list(range(len(classes))) or tensors["features"].shape != (len(labels), self.manifest["width"]):
+        if labels.unique().tolist() != list(range(len(classes))) or tensors["features"].shape != (
+            len(labels),
+            self.manifest["width"],
+        ):
             raise ValueError(f"its {part} do not match model.json")
         columns = {key: tensors[key].numpy() for key in ("groups", "validation") if key in tensors}
-        return FeatureSet(tensors["features"], labels, classes, text=tensors.get("text"), blocks=tuple(entry["blocks"]), **columns)
+        return FeatureSet(
+            tensors["features"], labels, classes, text=tensors.get("text"), blocks=tuple(entry["blocks"]), **columns
+        )
 
 
 @contextmanager
@@ -69,8 +74,18 @@ def read_model(folder: Path) -> Iterator[StoredModel]:
         yield StoredModel(folder, manifest)
     except InputError:
         raise
-    except (SafetensorError, FileNotFoundError, LookupError, TypeError, ValueError, RuntimeError, AttributeError) as error:
-        raise InputError(f"The model {folder} is damaged or incomplete ({error!r}). Copy it again, or teach it again.") from error
+    except (
+        SafetensorError,
+        FileNotFoundError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+        AttributeError,
+    ) as error:
+        raise InputError(
+            f"The model {folder} is damaged or incomplete ({error!r}). Copy it again, or teach it again."
+        ) from error
 
 
 def read_generators(folder: Path) -> dict[str, Any]:
@@ -86,7 +101,9 @@ def check_replaceable(folder: Path) -> None:
     """Allow a new or empty folder, a model, or what a stopped save left."""
     if not folder.exists() or is_model(folder):
         return
-    if not folder.is_dir() or any(path.name not in (".lock", ".DS_Store") and not OWN_FILE.fullmatch(path.name) for path in folder.iterdir()):
+    if not folder.is_dir() or any(
+        path.name not in (".lock", ".DS_Store") and not OWN_FILE.fullmatch(path.name) for path in folder.iterdir()
+    ):
         raise InputError(f"{folder} exists and is not a fewforge model, so it is left alone. Choose another place.")
 
 
@@ -97,7 +114,9 @@ def write_model(folder: Path, write_parts: Callable[[Locate], dict[str, Any]]) -
     with locked(folder):
         try:
             entries = write_parts(StoredModel(folder, {"stamp": stamp}).file)
-            write_json(folder / MANIFEST, {"format": FORMAT, "format_version": FORMAT_VERSION, "stamp": stamp, **entries})
+            write_json(
+                folder / MANIFEST, {"format": FORMAT, "format_version": FORMAT_VERSION, "stamp": stamp, **entries}
+            )
         finally:
             current = read_json(folder / MANIFEST).get("stamp") if is_model(folder) else None
             for path in folder.iterdir():

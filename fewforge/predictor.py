@@ -51,7 +51,9 @@ class Predictor:
         if taught < len(self.order):
             # Names alone divide the probability between classes with and without examples.
             named = NAMES_ALONE_SCALE * text[0]
-            logits = torch.cat([logits.log_softmax(1) + named[:, :taught].logsumexp(1, keepdim=True), named[:, taught:]], 1)
+            logits = torch.cat(
+                [logits.log_softmax(1) + named[:, :taught].logsumexp(1, keepdim=True), named[:, taught:]], 1
+            )
         return logits[:, self.order]
 
     def familiar(self, features: Tensor) -> Tensor:
@@ -62,7 +64,10 @@ class Predictor:
 
     def tensors(self) -> dict[str, Tensor]:
         own = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-        return own | {f"{type(self.head).__name__}.{name}": value for name, value in (vars(self.head) if self.head else {}).items()}
+        return own | {
+            f"{type(self.head).__name__}.{name}": value
+            for name, value in (vars(self.head) if self.head else {}).items()
+        }
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:

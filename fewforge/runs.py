@@ -54,7 +54,9 @@ class Run:
         return rows[~torch.isin(self.sources[rows], self.sources[self.shots(count)])]
 
 
-def draw_run(data: FeatureSet, split: ClassSplit, index: int, seed: int, by_source: bool, test_share: float = 0.2) -> Run:
+def draw_run(
+    data: FeatureSet, split: ClassSplit, index: int, seed: int, by_source: bool, test_share: float = 0.2
+) -> Run:
     """Divide the rows for run `index`, holding out `test_share` of each seen class."""
     rng = np.random.default_rng(derive_seed(seed, "run", index))
     sources = data.sources if by_source else torch.arange(len(data))
@@ -105,7 +107,9 @@ def runs_at_once(data: FeatureSet) -> int:
     return max(1, min(10, 2**26 // data.features.numel()))
 
 
-def score_runs(data: FeatureSet, runs: Sequence[Run], methods: Sequence[Method], shots: Sequence[int]) -> dict[int, list[RunScore]]:
+def score_runs(
+    data: FeatureSet, runs: Sequence[Run], methods: Sequence[Method], shots: Sequence[int]
+) -> dict[int, list[RunScore]]:
     """Score one method, given as an instance for each run, at each shot count."""
     seen_sets = [run.seen(data) for run in runs]
     for method, seen in zip(methods, seen_sets, strict=True):
@@ -116,12 +120,15 @@ def score_runs(data: FeatureSet, runs: Sequence[Run], methods: Sequence[Method],
         shot_sets = [data.take(run.shots(shot)) for run in runs]
         joint_heads = fit_many(list(zip(methods, shot_sets, seen_sets, strict=True)))
         novel_heads = fit_many([(method, examples, None) for method, examples in zip(methods, shot_sets, strict=True)])
-        for run, method, examples, joint_head, novel_head in zip(runs, methods, shot_sets, joint_heads, novel_heads, strict=True):
+        for run, method, examples, joint_head, novel_head in zip(
+            runs, methods, shot_sets, joint_heads, novel_heads, strict=True
+        ):
             novel_classes = data.labels[run.shots(1)]
             classes = torch.cat([data.labels[run.train].unique(), novel_classes])
             novel_test = run.novel_test(shot)
             seen, novel, fsl = (
-                torch.cat([order[head.scores(data.features[part]).argmax(1)] for part in rows.split(8192)]) == data.labels[rows]
+                torch.cat([order[head.scores(data.features[part]).argmax(1)] for part in rows.split(8192)])
+                == data.labels[rows]
                 for head, order, rows in (
                     (joint_head, classes, run.seen_test),
                     (joint_head, classes, novel_test),
@@ -129,7 +136,9 @@ def score_runs(data: FeatureSet, runs: Sequence[Run], methods: Sequence[Method],
                 )
             )
             labels = data.labels[novel_test]
-            by_class = {str(data.classes[label]): _percent(novel[labels == label]) for label in labels.unique().tolist()}
+            by_class = {
+                str(data.classes[label]): _percent(novel[labels == label]) for label in labels.unique().tolist()
+            }
             s, n = _percent(seen), _percent(novel)
             generated = method.generated(examples)
             distance = mean_distance(generated, data.take(novel_test)) if generated else None
@@ -142,7 +151,9 @@ def harmonic_mean(seen: float, novel: float) -> float:
     return 2 * seen * novel / (seen + novel) if seen + novel else 0.0
 
 
-def run_row(method: str, shot: int, scores: Sequence[RunScore], baseline: Sequence[RunScore] | None = None) -> dict[str, Any]:
+def run_row(
+    method: str, shot: int, scores: Sequence[RunScore], baseline: Sequence[RunScore] | None = None
+) -> dict[str, Any]:
     """A results row over runs, with the paired difference in harmonic mean from the baseline's."""
     row: dict[str, Any] = {"method": method, "shot": shot}
     columns = _columns(scores)

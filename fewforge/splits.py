@@ -119,7 +119,9 @@ def _read_split_file(file: Path) -> dict[str, list[Any]]:
     except yaml.YAMLError as error:
         raise InputError(f"{file} is not valid JSON or YAML: {error}") from error
     if not (isinstance(lists, dict) and "novel" in lists and all(isinstance(names, list) for names in lists.values())):
-        raise InputError(f"{file} must hold a list of class names under `novel`, and may under `base` and `validation`.")
+        raise InputError(
+            f"{file} must hold a list of class names under `novel`, and may under `base` and `validation`."
+        )
     if unknown := lists.keys() - set(PARTS):
         raise InputError(f"{file} has the unknown key {name_some(unknown)}. Use {', '.join(PARTS)}.")
     return lists

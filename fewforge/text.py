@@ -30,7 +30,11 @@ def encode_captions(encoder: str, captions: Sequence[Sequence[str]], revision: s
     texts = sorted({text for own in captions for text in own}, key=lambda text: (len(text), text))
     if not texts:
         raise InputError("Every caption file is empty. Write one caption a line.")
-    vectors = {text: bag_of_words(text) for text in texts} if encoder == HASHED else TextEncoder(encoder, revision).cached(texts)
+    vectors = (
+        {text: bag_of_words(text) for text in texts}
+        if encoder == HASHED
+        else TextEncoder(encoder, revision).cached(texts)
+    )
     table = np.zeros((len(captions), max(map(len, captions)), len(vectors[texts[0]])), np.float32)
     for row, own in zip(table, captions, strict=True):
         for place, text in enumerate(own):
@@ -86,7 +90,9 @@ class TextEncoder:
         most = min(MAX_TOKENS, self.network.config.max_position_embeddings)
         # SigLIP was trained on padded text, and pools at the last place.
         padding = "max_length" if self.kind == "siglip" else True
-        tokens = self.tokenizer(texts, padding=padding, truncation=True, max_length=most, return_tensors="pt").to(self.device)
+        tokens = self.tokenizer(texts, padding=padding, truncation=True, max_length=most, return_tensors="pt").to(
+            self.device
+        )
         with torch.autocast(self.device.type, enabled=False):
             output = self.network(tokens["input_ids"]) if self.kind == "siglip" else self.network(**tokens)
         if self.kind in ("siglip", "clip"):

@@ -64,5 +64,7 @@ class ResumePoint(Checkpoint):
         trainer.save_checkpoint(folder / CHECKPOINT_NAME, weights_only=False)
         self.saved_at = time.monotonic()
         if trainer.is_global_zero and trainer.progress_bar_callback is None:
-            figures = ", ".join(f"{name} {value:.4g}" for name, value in trainer.callback_metrics.items() if "norm" not in name)
+            figures = ", ".join(
+                f"{name} {value:.4g}" for name, value in trainer.callback_metrics.items() if "norm" not in name
+            )
             log.info("%s: epoch %d of %s, %s", folder.name, trainer.current_epoch + 1, trainer.max_epochs, figures)

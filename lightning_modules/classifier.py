@@ -10,7 +10,6 @@ import torch
 
 from fewforge.classifier import Classifier
 from fewforge.episodes import EpisodeSampler, check_task, episode_row, score_episodes
-from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.files import digest, file_digest, read_json, write_json
 from fewforge.methods.base import Method, Task
@@ -24,7 +23,6 @@ from fewforge.seeding import derive_seed
 from fewforge.splits import check_provenance
 from fewforge.trials import Trial
 from lightning_modules.stage import Stage, one_shot_accuracy
-
 
 
 class FewShotClassifier(Stage):
@@ -90,10 +88,16 @@ class FewShotClassifier(Stage):
 
     @cached_property
     def key(self) -> str:
-        folders = {folder for trial in [*self.trials, Trial(self.saved_method)] for folder in trial.folders(self.generators).values()}
+        folders = {
+            folder
+            for trial in [*self.trials, Trial(self.saved_method)]
+            for folder in trial.folders(self.generators).values()
+        }
         networks = [network_path(Path(folder), run.index) for folder in sorted(folders) for run in self.data.runs]
         for path, run in zip(networks, self.data.runs * len(folders), strict=True):
-            check_provenance(str(path), stored_provenance(path) or load_network(path).provenance, self.data.provenance(run))
+            check_provenance(
+                str(path), stored_provenance(path) or load_network(path).provenance, self.data.provenance(run)
+            )
         runs = [(self.data.provenance(run), self.data.rows(run, "novel").tolist()) for run in self.data.runs]
         return digest(self.recipe, runs, list(map(file_digest, networks)), [trial.code() for trial in self.trials])
 
@@ -103,7 +107,10 @@ class FewShotClassifier(Stage):
         return [] if self.key == stored else [self.data.runs]
 
     def method(self, trial: Trial, run: Run) -> Method:
-        generators = {name: load_network(network_path(Path(folder), run.index)) for name, folder in trial.folders(self.generators).items()}
+        generators = {
+            name: load_network(network_path(Path(folder), run.index))
+            for name, folder in trial.folders(self.generators).items()
+        }
         method = trial.build(generators, self.data.generalized, derive_seed(self.data.seed, run.index))
         if isinstance(method, Linear):
             dtypes = {"bf16": torch.bfloat16, "16": torch.float16}
@@ -118,7 +125,9 @@ class FewShotClassifier(Stage):
             for each in ([trial] if trial else self.trials)
             for way in each.ways or self.ways
             for shot in each.shots or self.shots
-            if not way or way <= novel or len(each.ways or self.ways) == 1  # A list of ways may outgrow a small data set.
+            if not way
+            or way <= novel
+            or len(each.ways or self.ways) == 1  # A list of ways may outgrow a small data set.
         ]
         return list(dict.fromkeys(tasks))
 
@@ -129,14 +138,20 @@ class FewShotClassifier(Stage):
         if not self.data.generalized:
             return [(run, task, share) for run in runs for task in self.tasks(run) for share in range(ranks)]
         size = runs_at_once(self.data.features)
-        return [(place, runs[start : start + size]) for place in range(len(self.trials)) for start in range(0, len(runs), size)]
+        return [
+            (place, runs[start : start + size])
+            for place in range(len(self.trials))
+            for start in range(0, len(runs), size)
+        ]
 
     def test_jobs(self) -> int:
         return len(self.jobs)
 
     def test_step(self, share: dict[str, int | None]) -> None:
         if share["job"] is not None:
-            with torch.autocast(self.device.type, enabled=False):  # Closed forms need float32. `Linear` has its own type.
+            with torch.autocast(
+                self.device.type, enabled=False
+            ):  # Closed forms need float32. `Linear` has its own type.
                 score: Any = self.score_runs if self.data.generalized else self.score_episodes
                 score(*self.jobs[share["job"]])
 
@@ -164,7 +179,10 @@ class FewShotClassifier(Stage):
             trial, pool = self.trials[place], self.data.features.take(self.data.rows(run, "novel"))
             method = self.method(trial, run)
             method.learn_base(run.seen(self.data.features))
-            self._built[place, run.index] = method, replace(pool, text=pool.text[:, : trial.captions]) if trial.captions else pool
+            self._built[place, run.index] = (
+                method,
+                replace(pool, text=pool.text[:, : trial.captions]) if trial.captions else pool,
+            )
         return self._built[place, run.index]
 
     def on_test_epoch_end(self) -> None:
@@ -188,7 +206,9 @@ class FewShotClassifier(Stage):
             if self.data.generalized:
                 row = run_row(trial.method, setting, scores, beside)
             else:
-                row = episode_row(trial.method, Task(*setting), torch.tensor(scores), None if beside is None else torch.tensor(beside))
+                row = episode_row(
+                    trial.method, Task(*setting), torch.tensor(scores), None if beside is None else torch.tensor(beside)
+                )
             rows.append(row | ({"variant": trial.variant} if trial.variant else {}))
         return sorted(rows, key=lambda row: ("variant" in row, -row.get("way", 0), row["shot"]))
 
@@ -210,7 +230,9 @@ class FewShotClassifier(Stage):
 
     def saved_model(self, run: Run) -> Classifier:
         features = self.data.features
-        generators = {name: load_network(network_path(Path(folder), run.index)) for name, folder in self.generators.items()}
+        generators = {
+            name: load_network(network_path(Path(folder), run.index)) for name, folder in self.generators.items()
+        }
         return Classifier.from_experiment(
             self.saved_method,
             generators,
@@ -226,7 +248,11 @@ class FewShotClassifier(Stage):
         folders = {Path(folder) for trial in self.trials for folder in trial.folders(self.generators).values()}
         networks = [network_path(folder, 0) for folder in sorted(folders)]
         networks += [] if isinstance(data.source, FeatureSet) else [Path(data.backbone)]
-        protocol = {"split_by": "source" if data.by_source else "clip"} if data.generalized else {"episodes": self.episodes, "queries": self.queries or "all"}
+        protocol = (
+            {"split_by": "source" if data.by_source else "clip"}
+            if data.generalized
+            else {"episodes": self.episodes, "queries": self.queries or "all"}
+        )
         return {
             "data": str(data.path),
             "paper": self.paper,
@@ -241,7 +267,10 @@ class FewShotClassifier(Stage):
             "rows": len(data.features),
             "width": data.features.width,
             "split": run.split.names(data.index),
-            "stages": {path.parent.name: recipe for path in networks if (recipe := stored_provenance(path).get("recipe"))} | {self.folder.name: self.recipe},
+            "stages": {
+                path.parent.name: recipe for path in networks if (recipe := stored_provenance(path).get("recipe"))
+            }
+            | {self.folder.name: self.recipe},
             **environment(),
             "key": self.key,
         }

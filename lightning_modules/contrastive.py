@@ -22,7 +22,9 @@ SCALE = 8.0
 class ContrastiveGeneration(TrainedStage):
     """Learns to turn an image's captions into a feature that picks that image out of a batch, in a whitened space."""
 
-    def __init__(self, hidden: int = 512, batch_size: int = 256, learning_rate: float = 2e-3, dropout: float = 0.3) -> None:
+    def __init__(
+        self, hidden: int = 512, batch_size: int = 256, learning_rate: float = 2e-3, dropout: float = 0.3
+    ) -> None:
         super().__init__(batch_size)
         self.hidden, self.learning_rate, self.dropout = hidden, learning_rate, dropout
 
@@ -41,7 +43,9 @@ class ContrastiveGeneration(TrainedStage):
         self.targets = F.normalize((gaussian.rows.features - gaussian.centre) @ projection.T, dim=1)
 
         self.seed_weights(run)
-        self.generator = ContrastiveGenerator(base.text.shape[2], base.width, held_out, understudies, self.hidden, len(projection))
+        self.generator = ContrastiveGenerator(
+            base.text.shape[2], base.width, held_out, understudies, self.hidden, len(projection)
+        )
         captions = base.text[base.text.any(2)]
         self.generator.text_mean.copy_(captions.mean(0))
         self.generator.text_scale.copy_(2 * captions.var(0).mean().sqrt().clamp(min=1e-8))
@@ -50,7 +54,9 @@ class ContrastiveGeneration(TrainedStage):
         self.trains_on = torch.tensor([[name not in held for name in base.classes] for held in lists])[:, base.labels]
 
     def on_train_start(self) -> None:
-        self.text, self.targets, self.trains_on = (values.to(self.device) for values in (self.base.text, self.targets, self.trains_on))
+        self.text, self.targets, self.trains_on = (
+            values.to(self.device) for values in (self.base.text, self.targets, self.trains_on)
+        )
         self.present = self.text.any(2).float()
 
     def training_step(self, batch: Tensor) -> Tensor:
@@ -69,7 +75,9 @@ class ContrastiveGeneration(TrainedStage):
         return losses.sum()
 
     def configure_optimizers(self) -> Any:
-        optimizer = adam("generator", self.parameters(), self.learning_rate, weight_decay=0.1, decoupled_weight_decay=True)
+        optimizer = adam(
+            "generator", self.parameters(), self.learning_rate, weight_decay=0.1, decoupled_weight_decay=True
+        )
         return self.scheduled(optimizer, cosine_schedule)
 
     def network(self, place: int) -> ContrastiveGenerator:

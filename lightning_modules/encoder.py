@@ -97,8 +97,16 @@ class EncoderPretraining(TrainedStage):
                 torch.distributed.broadcast(statistic, 0)
 
     def configure_optimizers(self) -> Any:
-        optimizer = adam("encoder", self.parameters(), self.learning_rate, weight_decay=self.weight_decay, decoupled_weight_decay=True)
-        return self.scheduled(optimizer, cosine_schedule if self.schedule == "cosine" else lambda done, _: 1 if done < 20 else 0.5)
+        optimizer = adam(
+            "encoder",
+            self.parameters(),
+            self.learning_rate,
+            weight_decay=self.weight_decay,
+            decoupled_weight_decay=True,
+        )
+        return self.scheduled(
+            optimizer, cosine_schedule if self.schedule == "cosine" else lambda done, _: 1 if done < 20 else 0.5
+        )
 
     def network(self, place: int) -> HalfResNet:
         return self.encoder

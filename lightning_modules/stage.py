@@ -137,7 +137,14 @@ class TrainedStage(Stage):
             norm = torch.nn.utils.get_total_norm([gradient for gradient in gradients if gradient is not None])
             if scaler := getattr(self.trainer.precision_plugin, "scaler", None):
                 norm = norm / scaler.get_scale()  # A fused optimizer unscales only inside its step.
-            self.log(f"gradient_norm/{optimizer.param_groups[0]['name']}", norm, on_step=False, on_epoch=True, sync_dist=True, batch_size=1)
+            self.log(
+                f"gradient_norm/{optimizer.param_groups[0]['name']}",
+                norm,
+                on_step=False,
+                on_epoch=True,
+                sync_dist=True,
+                batch_size=1,
+            )
 
     def on_train_epoch_end(self) -> None:
         means = {name: self.trainer.strategy.reduce(total.mean() / self._steps) for name, total in self._sums.items()}
@@ -180,12 +187,19 @@ class TrainedStage(Stage):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         record = checkpoint["fewforge"]
         if record["stage"] != type(self).__name__:
-            raise InputError(f"The checkpoint holds a {record['stage']}, not a {type(self).__name__}. Correct --ckpt_path.")
+            raise InputError(
+                f"The checkpoint holds a {record['stage']}, not a {type(self).__name__}. Correct --ckpt_path."
+            )
         for recorded, run in zip(record["runs"], self.data.stack, strict=True):
             check_provenance("The checkpoint", recorded, self.provenance(run))
-        ours, theirs = ({name: weight.shape for name, weight in state.items()} for state in (self.state_dict(), checkpoint["state_dict"]))
+        ours, theirs = (
+            {name: weight.shape for name, weight in state.items()}
+            for state in (self.state_dict(), checkpoint["state_dict"])
+        )
         if ours != theirs:
-            raise InputError("The checkpoint's layers differ from this config's. Use the config.yaml beside the checkpoint.")
+            raise InputError(
+                "The checkpoint's layers differ from this config's. Use the config.yaml beside the checkpoint."
+            )
 
 
 def adam(name: str, weights: Any, learning_rate: float, **options: Any) -> torch.optim.Adam:

@@ -127,4 +127,6 @@ def check_captions(data: Any) -> None:
     else:
         bare = [f"row {row}" for row in (~source.text.flatten(1).any(1)).nonzero()[:, 0].tolist()]
     if bare:
-        raise InputError(f"Generating from text needs a caption for every image, but these have none: {name_some(bare)}.")
+        raise InputError(
+            f"Generating from text needs a caption for every image, but these have none: {name_some(bare)}."
+        )

@@ -2,4 +2,4 @@
 trainer:
   accelerator: cpu
   devices: 2
-  strategy: ddp_find_unused_parameters_true
+  strategy: ddp

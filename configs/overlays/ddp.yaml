@@ -1,4 +1,4 @@
 # Every GPU of this machine. Add --trainer.num_nodes for several machines.
 trainer:
   devices: auto
-  strategy: ddp_find_unused_parameters_true
+  strategy: ddp

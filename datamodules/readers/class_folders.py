@@ -16,7 +16,9 @@ def read_folders(root: Path) -> Listing:
     """A class's description stands in for the captions that its files lack."""
     root = next((root / name for name in WRAPPERS if (root / name).is_dir()), root)
     if (archives := sorted(root.glob("*.rar"))) and not any(root.glob("*/*.avi")):
-        raise InputError(f"{root} still holds archives: {name_some(path.name for path in archives)}. Unpack each with `bsdtar -xf`.")
+        raise InputError(
+            f"{root} still holds archives: {name_some(path.name for path in archives)}. Unpack each with `bsdtar -xf`."
+        )
     folders = read_class_folders(root)
     replace(folders, empty=[name for name in folders.empty if name not in SPLIT_LISTS]).check_filled()
     described = {label: (text,) for label, text in folders.descriptions.items() if text}
@@ -27,7 +29,9 @@ def read_folders(root: Path) -> Listing:
 def read_captioned_images(root: Path) -> Listing:
     listing = read_folders(root)
     if bare := [item.path for item in listing.items if not item.captions]:
-        raise InputError(f"These images have no caption: {name_some(bare)}. Put a .txt file of the same name beside each.")
+        raise InputError(
+            f"These images have no caption: {name_some(bare)}. Put a .txt file of the same name beside each."
+        )
     check_no_shared_files(listing.items)
     return listing
 

@@ -24,14 +24,22 @@ def read_cub(root: Path) -> Listing:
     items = []
     try:
         paths, classes, labels, boxes = (
-            dict(line.strip().split(maxsplit=1) for line in read_text(folder / f"{name}.txt").splitlines() if line.strip())
+            dict(
+                line.strip().split(maxsplit=1)
+                for line in read_text(folder / f"{name}.txt").splitlines()
+                if line.strip()
+            )
             for name in ("images", "classes", "image_class_labels", "bounding_boxes")
         )
         for number, path in paths.items():
             left, top, width, height = (int(float(value)) for value in boxes[number].split())
-            items.append(Item(folder / "images" / path, classes[labels[number]], box=(left, top, left + width, top + height)))
+            items.append(
+                Item(folder / "images" / path, classes[labels[number]], box=(left, top, left + width, top + height))
+            )
     except (KeyError, ValueError) as error:
-        raise InputError(f"The index files in {folder} disagree or are damaged ({error!r}). Unpack them again.") from error
+        raise InputError(
+            f"The index files in {folder} disagree or are damaged ({error!r}). Unpack them again."
+        ) from error
     novel = [classes[str(number)] for number in NOVEL_IDS if str(number) in classes]
     captions_are_beside = folder == root and not find(root, "text_c10", "text", "train")
     return with_text(root.resolve().parent if captions_are_beside else root, items, novel)

@@ -17,7 +17,9 @@ NOVEL_CLASSES = [f"class_{label:05}" for label in range(1, 21)]
 def read_flowers(root: Path) -> Listing:
     label_file, images = find(root, "imagelabels.mat"), find(root, "jpg")
     if label_file is None or images is None:
-        raise InputError(f"{root} lacks imagelabels.mat or the jpg folder. Run `fewforge download flowers`, or correct --data.")
+        raise InputError(
+            f"{root} lacks imagelabels.mat or the jpg folder. Run `fewforge download flowers`, or correct --data."
+        )
     try:
         labels = loadmat(label_file)["labels"].ravel().astype(int).tolist()
     except (KeyError, ValueError, MatReadError) as error:

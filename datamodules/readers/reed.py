@@ -44,7 +44,9 @@ def _stored_vectors(folder: Path, items: Sequence[Item]) -> Tensor:
     for part in (folder / "train", folder / "test"):
         names, vectors = read_pickle(part / "filenames.pickle"), np.asarray(read_pickle(part / EMBEDDINGS))
         if vectors.ndim != 3 or len(vectors) != len(names) or not np.isfinite(vectors).all():
-            raise InputError(f"{part / EMBEDDINGS} must hold finite ({len(names)}, captions, width) values, not {vectors.shape}.")
+            raise InputError(
+                f"{part / EMBEDDINGS} must hold finite ({len(names)}, captions, width) values, not {vectors.shape}."
+            )
         if by_stem and (other := next(iter(by_stem.values())).shape) != vectors.shape[1:]:
             raise InputError(f"{part / EMBEDDINGS} has {vectors.shape[1:]} values an image, but its twin has {other}.")
         by_stem |= {Path(str(name)).name: row for name, row in zip(names, vectors, strict=True)}

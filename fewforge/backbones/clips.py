@@ -24,7 +24,9 @@ TORCHVISION_MODELS = {
 
 def read_weights(path: Path) -> dict[str, Any]:
     if not path.is_file():
-        raise InputError(f"The checkpoint {path} does not exist. Correct the path after the colon in the backbone's name.")
+        raise InputError(
+            f"The checkpoint {path} does not exist. Correct the path after the colon in the backbone's name."
+        )
     try:
         weights = torch.load(path, "cpu", weights_only=True)
         return {name.removeprefix("backbone."): value for name, value in weights.get("state_dict", weights).items()}
@@ -42,7 +44,9 @@ class C3D(Encoder):
     def __init__(self, checkpoint: str) -> None:
         super().__init__()
         if not checkpoint:
-            raise InputError("C3D needs Sports-1M weights. Name the backbone c3d:PATH, with c3d.pickle or MMAction2's file.")
+            raise InputError(
+                "C3D needs Sports-1M weights. Name the backbone c3d:PATH, with c3d.pickle or MMAction2's file."
+            )
         path = Path(checkpoint).expanduser()
         weights = read_weights(path)
         self.name, self.revision = f"c3d:{path.resolve()}", file_digest(path)
@@ -53,7 +57,9 @@ class C3D(Encoder):
                 for layer, stored in _stored_names(from_caffe).items()
             }
         except KeyError as error:
-            raise InputError(f"{path} lacks {error}. C3D weights must be laid out as in c3d.pickle or by MMAction2.") from error
+            raise InputError(
+                f"{path} lacks {error}. C3D weights must be laid out as in c3d.pickle or by MMAction2."
+            ) from error
         if from_caffe:  # Trained on BGR, so the first layer's colours are turned round.
             self.layers["1"][0] = self.layers["1"][0].flip(1)
         self.mean = [value / 255 for value in ((101.41, 97.66, 90.25) if from_caffe else (104, 117, 128))]
@@ -74,7 +80,9 @@ class C3D(Encoder):
 
 def _stored_names(from_caffe: bool) -> dict[str, str]:
     layers = [layer for stage in C3D_STAGES for layer in stage]
-    return {layer: f"conv{layer}" if from_caffe else f"conv{layer.ljust(2, 'a')}.conv" for layer in layers} | {"fc6": "fc6"}
+    return {layer: f"conv{layer}" if from_caffe else f"conv{layer.ljust(2, 'a')}.conv" for layer in layers} | {
+        "fc6": "fc6"
+    }
 
 
 class TorchvisionEncoder(Encoder):
@@ -101,7 +109,9 @@ class TorchvisionEncoder(Encoder):
 
         network = get_model(self.architecture)
         try:
-            network.load_state_dict(self.weights or torch.hub.load_state_dict_from_url(self.url, check_hash=True, weights_only=True))
+            network.load_state_dict(
+                self.weights or torch.hub.load_state_dict_from_url(self.url, check_hash=True, weights_only=True)
+            )
         except (OSError, RuntimeError) as error:
             raise InputError(
                 f"The weights of {self.name} could not be loaded: {str(error)[:200]}. "

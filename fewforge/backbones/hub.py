@@ -28,7 +28,9 @@ def fetch(name: str, revision: str | None = None) -> Pretrained:
     """Find a model in a folder, then among earlier downloads, and only then on the hub."""
     if (folder := Path(name).expanduser()).is_dir():
         if not _is_whole(folder):
-            raise InputError(f"{folder} lacks config.json or model.safetensors. Save the model there with save_pretrained.")
+            raise InputError(
+                f"{folder} lacks config.json or model.safetensors. Save the model there with save_pretrained."
+            )
         files = sorted({path for pattern in FILES for path in folder.glob(pattern)})
         return Pretrained(str(folder.resolve()), folder, digest([file_digest(path) for path in files]))
 
@@ -64,7 +66,9 @@ def load_transformer(model: Pretrained, kind: str = "AutoModel", **options: Any)
     try:
         if "Model" not in kind:
             return loader(model.folder, trust_remote_code=False)
-        network, report = loader(model.folder, trust_remote_code=False, use_safetensors=True, output_loading_info=True, **options)
+        network, report = loader(
+            model.folder, trust_remote_code=False, use_safetensors=True, output_loading_info=True, **options
+        )
     except Exception as error:  # Each family of models fails in its own way.
         raise InputError(f"{model.name} could not be loaded: {error}") from error
     if missing := [key for key in report["missing_keys"] if "pooler" not in key]:

@@ -28,7 +28,9 @@ class TransformersEncoder(Encoder):
         if "size" not in processor:
             raise InputError(f"{model.name} is not an image model: it has no preprocessor_config.json with a size.")
         size = processor.get("crop_size") if processor.get("do_center_crop") else None
-        self.preprocess = _whole_picture(size or processor["size"], processor.get("resample", Image.Resampling.BILINEAR.value))
+        self.preprocess = _whole_picture(
+            size or processor["size"], processor.get("resample", Image.Resampling.BILINEAR.value)
+        )
         if processor.get("do_normalize", True):
             self.mean, self.std = processor.get("image_mean", [0.5] * 3), processor.get("image_std", [0.5] * 3)
         self.reads_text = self.config.get("model_type") in ("siglip", "clip")
@@ -62,7 +64,9 @@ class TimmEncoder(Encoder):
         self.model, self.name, self.revision = model, model.name, model.revision
         self.config = model.settings("config.json")
         recipe = self.config["pretrained_cfg"]
-        self.preprocess = _whole_picture(recipe["input_size"][-1], Image.Resampling[recipe["interpolation"].upper()].value)
+        self.preprocess = _whole_picture(
+            recipe["input_size"][-1], Image.Resampling[recipe["interpolation"].upper()].value
+        )
         self.mean, self.std = recipe["mean"], recipe["std"]
 
     def load(self) -> Forward:
@@ -86,7 +90,9 @@ class TrainedEncoder(Encoder):
         super().__init__()
         self.trained = load_network(path)
         if not isinstance(self.trained, HalfResNet):
-            raise InputError(f"{path} holds a {type(self.trained).__name__}, not an encoder. Give the encoder stage's file.")
+            raise InputError(
+                f"{path} holds a {type(self.trained).__name__}, not an encoder. Give the encoder stage's file."
+            )
         self.name, self.revision = "half-width ResNet-18, trained from scratch", file_digest(path)
         self.width = WIDTH
         side = self.trained.settings["image_size"]

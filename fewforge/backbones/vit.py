@@ -41,13 +41,18 @@ def vision_settings(config: dict[str, Any]) -> dict[str, Any] | None:
 
 
 class VisionTransformer:
-    def __init__(self, file: Path, settings: dict[str, Any], side: int, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, file: Path, settings: dict[str, Any], side: int, device: torch.device, dtype: torch.dtype
+    ) -> None:
         self.settings, self.is_dino = settings, settings["model_type"] == "dinov2"
         self.names = LAYER_NAMES[settings["model_type"]]
         try:
             with safe_open(file, "pt") as weights:
                 names = [name for name in weights.keys() if not name.startswith("text_model")]  # noqa: SIM118
-                self.weights = {name.removeprefix("vision_model.").removeprefix("dinov2."): weights.get_tensor(name) for name in names}
+                self.weights = {
+                    name.removeprefix("vision_model.").removeprefix("dinov2."): weights.get_tensor(name)
+                    for name in names
+                }
         except SafetensorError as error:
             raise InputError(f"{file} is damaged ({error}). Download it again.") from error
         self.file = file
@@ -73,7 +78,9 @@ class VisionTransformer:
         depth = self.settings["num_hidden_layers"]
         for index in range(depth):
             tokens = self._block(tokens, index, class_token_only=self.is_dino and index == depth - 1)
-        return self._norm(tokens[:, 0], "layernorm") if self.is_dino else self._pool(self._norm(tokens, "post_layernorm"))
+        return (
+            self._norm(tokens[:, 0], "layernorm") if self.is_dino else self._pool(self._norm(tokens, "post_layernorm"))
+        )
 
     def _block(self, tokens: Tensor, index: int, class_token_only: bool) -> Tensor:
         block = f"{self.names[0]}.{index}"

@@ -23,10 +23,28 @@ class ContrastiveGenerator(Network):
     text_scale: Tensor
     unwhitening: Tensor
 
-    def __init__(self, text_width: int, width: int, held_out: list[list[Label]], understudies: bool, hidden: int = 512, reduced: int | None = None) -> None:
-        super().__init__(text_width=text_width, width=width, held_out=held_out, understudies=understudies, hidden=hidden, reduced=reduced)
+    def __init__(
+        self,
+        text_width: int,
+        width: int,
+        held_out: list[list[Label]],
+        understudies: bool,
+        hidden: int = 512,
+        reduced: int | None = None,
+    ) -> None:
+        super().__init__(
+            text_width=text_width,
+            width=width,
+            held_out=held_out,
+            understudies=understudies,
+            hidden=hidden,
+            reduced=reduced,
+        )
         self.members = 1 + len(held_out) * understudies
-        self.first, self.last = StackedLinear(self.members, text_width, hidden), StackedLinear(self.members, hidden, reduced or width)
+        self.first, self.last = (
+            StackedLinear(self.members, text_width, hidden),
+            StackedLinear(self.members, hidden, reduced or width),
+        )
         self.register_buffer("text_mean", torch.zeros(text_width))
         self.register_buffer("text_scale", torch.ones(()))
         self.register_buffer("unwhitening", torch.zeros(reduced or width, width))
@@ -35,15 +53,26 @@ class ContrastiveGenerator(Network):
         """(B, T) captions to (members, B, hidden), or to (B, hidden) for one member."""
         text = (text - self.text_mean) / self.text_scale
         if member is None:
-            return F.gelu(F.linear(text, self.first.weight.flatten(0, 1), self.first.bias.flatten())).unflatten(1, (self.members, -1)).transpose(0, 1)
+            return (
+                F.gelu(F.linear(text, self.first.weight.flatten(0, 1), self.first.bias.flatten()))
+                .unflatten(1, (self.members, -1))
+                .transpose(0, 1)
+            )
         return fast_linear(text, self.first.weight[member], self.first.bias[member, 0], gelu="none")
 
     @torch.no_grad()
     def embed(self, text: Tensor, member: int = 0) -> Tensor:
         """(N, K, T) captions to the (N, D) direction from the base classes' centre to each image, or zeros without any."""
         if text.shape[2] != len(self.text_mean):
-            raise InputError(f"The generator takes text vectors of width {len(self.text_mean)}, but these have {text.shape[2]}.")
-        hidden = torch.cat([caption_mean(self.hidden(part.flatten(0, 1), member).unflatten(0, part.shape[:2]), part) for part in text.split(512)])
+            raise InputError(
+                f"The generator takes text vectors of width {len(self.text_mean)}, but these have {text.shape[2]}."
+            )
+        hidden = torch.cat(
+            [
+                caption_mean(self.hidden(part.flatten(0, 1), member).unflatten(0, part.shape[:2]), part)
+                for part in text.split(512)
+            ]
+        )
         whitened = F.linear(hidden, self.last.weight[member], self.last.bias[member, 0])
         return whitened @ self.unwhitening * text.flatten(1).any(1, keepdim=True)
 

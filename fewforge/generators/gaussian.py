@@ -30,4 +30,7 @@ class GaussianGenerator:
     def generate(self, shots: FeatureSet, count: int, rng: torch.Generator) -> Tensor:
         if self.root is None:
             raise InputError("The Gaussian generator needs base classes. Call learn_base first.")
-        return shots.class_means()[:, None] + torch.randn(len(shots.classes), count, shots.width, generator=rng) @ self.root
+        return (
+            shots.class_means()[:, None]
+            + torch.randn(len(shots.classes), count, shots.width, generator=rng) @ self.root
+        )

@@ -43,7 +43,9 @@ class ProtoGenerator(Network):
         cptn: dict[str, Any] | None = None,
         runs: int = 1,
     ) -> None:
-        super().__init__(width=width, signed=signed, condition=condition, pooling=pooling, hidden=hidden, cptn=cptn, runs=runs)
+        super().__init__(
+            width=width, signed=signed, condition=condition, pooling=pooling, hidden=hidden, cptn=cptn, runs=runs
+        )
         self.condition_width = width if condition == "sample" else pooled_width(width, pooling)
         self.generator = two_layers(runs, self.condition_width + NOISE_WIDTH, hidden, width)
         self.decoder = two_layers(runs, width, hidden, self.condition_width)

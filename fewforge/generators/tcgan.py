@@ -85,14 +85,22 @@ class TextGenerator(Network):
         The noise is fixed for each snapshot and caption place, so an image's result depends on its captions alone.
         """
         captions = text.shape[1]
-        random = torch.stack([torch.randn(len(self.snapshots), RANDOM_WIDTH, generator=random_stream("caption", k)) for k in range(captions)], 1)
+        random = torch.stack(
+            [
+                torch.randn(len(self.snapshots), RANDOM_WIDTH, generator=random_stream("caption", k))
+                for k in range(captions)
+            ],
+            1,
+        )
         means = []
         for part in text.split(max(1, CAPTIONS_A_PASS // captions)):
             features = sum(
                 self._sample(snapshot, part.flatten(0, 1), values.repeat(len(part), 1))
                 for snapshot, values in zip(self.snapshots, random, strict=True)
             )
-            means.append(caption_mean(torch.as_tensor(features).unflatten(0, (-1, captions)) / len(self.snapshots), part))
+            means.append(
+                caption_mean(torch.as_tensor(features).unflatten(0, (-1, captions)) / len(self.snapshots), part)
+            )
         return torch.cat(means)
 
     @torch.no_grad()
@@ -108,5 +116,10 @@ class TextGenerator(Network):
 
     def _sample(self, snapshot: nn.Module, text: Tensor, random: Tensor) -> Tensor:
         if text.shape[1] != len(self.text_mean):
-            raise InputError(f"The tcGAN takes text vectors of width {len(self.text_mean)}, but these have {text.shape[1]}.")
-        return snapshot((text - self.text_mean) / self.text_scale, random)[0].float() * self.feature_scale + self.feature_mean
+            raise InputError(
+                f"The tcGAN takes text vectors of width {len(self.text_mean)}, but these have {text.shape[1]}."
+            )
+        return (
+            snapshot((text - self.text_mean) / self.text_scale, random)[0].float() * self.feature_scale
+            + self.feature_mean
+        )

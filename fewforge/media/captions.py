@@ -101,8 +101,10 @@ def _csv_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             if any(cell.strip() for cell in cells):
                 yield start + reader.line_num, dict(zip(header, cells, strict=False))
     except csv.Error as error:
-        raise InputError(f"{path}, line {start + reader.line_num}: {error}. "
-            f"Put quotes around a caption that contains {delimiter!r} or a quote, and double the quotes inside.") from error
+        raise InputError(
+            f"{path}, line {start + reader.line_num}: {error}. "
+            f"Put quotes around a caption that contains {delimiter!r} or a quote, and double the quotes inside."
+        ) from error
 
 
 def _json_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:

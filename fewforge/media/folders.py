@@ -49,7 +49,9 @@ class ClassFolders:
 
     def check_filled(self) -> None:
         if self.empty:
-            raise InputError(f"These class folders have no images or videos: {name_some(self.empty)}. Fill or remove them.")
+            raise InputError(
+                f"These class folders have no images or videos: {name_some(self.empty)}. Fill or remove them."
+            )
 
 
 def source_video(path: Path) -> str | None:
@@ -134,6 +136,10 @@ def source_groups(files: Sequence[object]) -> list[str] | None:
 
 def _entries(folder: Path) -> list[tuple[str, bool]]:
     with os.scandir(folder) as entries:
-        found = [(entry.name, entry.is_dir()) for entry in entries if entry.name[0] != "." and entry.name.lower() not in CLUTTER]
+        found = [
+            (entry.name, entry.is_dir())
+            for entry in entries
+            if entry.name[0] != "." and entry.name.lower() not in CLUTTER
+        ]
     found.sort()
     return found

@@ -53,7 +53,11 @@ def to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow clips these to 255 instead of scaling them.
         values = np.nan_to_num(np.asarray(image, np.float32))
-        white = 65535 if image.mode.startswith("I;16") else next(w for w in (1, 255, 65535, values.max()) if values.max() <= w)
+        white = (
+            65535
+            if image.mode.startswith("I;16")
+            else next(w for w in (1, 255, 65535, values.max()) if values.max() <= w)
+        )
         image = Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -67,10 +71,14 @@ def from_array(pixels: np.ndarray) -> Image.Image:
     if pixels.ndim == 3 and pixels.shape[-1] == 1:
         pixels = pixels[..., 0]
     if not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[-1] in (3, 4))):
-        raise InputError(f"An array of shape {pixels.shape} is no image. For feature rows, use Classifier(backbone=None).")
+        raise InputError(
+            f"An array of shape {pixels.shape} is no image. For feature rows, use Classifier(backbone=None)."
+        )
     white = 1 if pixels.dtype.kind in "fb" else 65535 if pixels.dtype == np.uint16 else 255
     if not (pixels.min() >= 0 and pixels.max() <= white):
-        raise InputError(f"Pixels of type {pixels.dtype} must lie between 0 and {white}. Pass them without normalising.")
+        raise InputError(
+            f"Pixels of type {pixels.dtype} must lie between 0 and {white}. Pass them without normalising."
+        )
     return to_rgb(Image.fromarray((pixels * (255 / white)).round().astype(np.uint8)))
 
 
@@ -93,7 +101,12 @@ class Preprocess:
             height, width = math.floor(picture.height * scale + 1e-6), math.floor(picture.width * scale + 1e-6)
         else:
             height, width = self.resize
-        left, top = (width - self.crop) // 2, (height - self.crop) // 2
+        left, top = round((width - self.crop) / 2), round((height - self.crop) / 2)
         x, y = picture.width / width, picture.height / height
-        box = (left * x, top * y, min((left + self.crop) * x, picture.width), min((top + self.crop) * y, picture.height))
+        box = (
+            left * x,
+            top * y,
+            min((left + self.crop) * x, picture.width),
+            min((top + self.crop) * y, picture.height),
+        )
         return np.asarray(picture.resize((self.crop, self.crop), self.resample, box))

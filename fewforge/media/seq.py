@@ -35,7 +35,10 @@ def seq_frames(path: Path) -> Iterator[tuple[float, bytes | Image.Image]]:
                 length = width * height * len(mode)
                 if stride < length or start + length > size:
                     raise ValueError(f"frame {index} is cut short")
-                yield index / rate, Image.frombytes(mode, (width, height), file.read(length), "raw", order).convert("RGB")
+                yield (
+                    index / rate,
+                    Image.frombytes(mode, (width, height), file.read(length), "raw", order).convert("RGB"),
+                )
                 start += stride
             else:
                 length = int.from_bytes(file.read(4), "little")

@@ -49,7 +49,9 @@ def sample_pictures(path: Path, count: int) -> list[Image.Image]:
     with _named_errors(path):
         if path.suffix.lower() != ".seq":
             with _open(path) as (container, stream):
-                seconds = float(stream.duration * stream.time_base) if stream.duration else (container.duration or 0) / 1e6
+                seconds = (
+                    float(stream.duration * stream.time_base) if stream.duration else (container.duration or 0) / 1e6
+                )
                 if seconds > SEEK_FROM_SECONDS:
                     frames = [_seek(container, stream, seconds * (i + 0.5) / count) for i in range(count)]
                     if None not in frames:

@@ -22,7 +22,9 @@ def check_method(name: str, generators: Mapping[str, Any]) -> None:
     if name not in METHODS:
         raise InputError(f"There is no method {name!r}. Choose from {', '.join(METHODS)}.")
     if name in GENERATOR_OF and GENERATOR_OF[name] not in generators:
-        raise InputError(f"{name} needs a trained {GENERATOR_OF[name]}. Run `pipeline`, then give its model with --from.")
+        raise InputError(
+            f"{name} needs a trained {GENERATOR_OF[name]}. Run `pipeline`, then give its model with --from."
+        )
 
 
 def make_method(name: str, generators: Mapping[str, Any] | None = None, seed: int = 0, pruned: bool = True) -> Method:

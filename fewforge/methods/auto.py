@@ -14,8 +14,18 @@ from fewforge.hardware import fast_linear
 from fewforge.methods.base import Head, Method, Scorer, Task
 from fewforge.methods.kernel import EXPERTS, SHARPNESS, Experts, Kernel, KernelHead, products
 from fewforge.methods.products import MAX_TABLE_ROWS
-from fewforge.methods.rehearsal import Fold, Settings, balance, blend, choose_settings, class_terms, fit_weights, held_out_classes, hint_vectors
-from fewforge.methods.space import Gaussian, Space, plain_space, reduction, spread, spread_rows
+from fewforge.methods.rehearsal import (
+    Fold,
+    Settings,
+    balance,
+    blend,
+    choose_settings,
+    class_terms,
+    fit_weights,
+    held_out_classes,
+    hint_vectors,
+)
+from fewforge.methods.space import Gaussian, plain_space, reduction, spread, spread_rows
 
 MOST_BASE_ROWS = 24_000
 MOST_EXAMPLES = 6000
@@ -59,8 +69,14 @@ class Auto(Method):
             self.settings = replace(self.settings, shrinkage=1e4, floor=1e4)
         self.projection = self.gaussian.projection(self.settings.shrinkage, self.settings.floor)
         centre = replace(base, features=units).class_means().mean(0)
-        self.space = replace(self.unit, centre=centre, projection=self.projection if self.reduction is None else self.projection @ self.reduction)
-        self.kernel = Kernel.learn(replace(base, features=self.space(base.features), text=None), torch.tensor(SHARPNESS))
+        self.space = replace(
+            self.unit,
+            centre=centre,
+            projection=self.projection if self.reduction is None else self.projection @ self.reduction,
+        )
+        self.kernel = Kernel.learn(
+            replace(base, features=self.space(base.features), text=None), torch.tensor(SHARPNESS)
+        )
         shots = (1, 1, 1, 2, 5, 5, 12, 0, 0) * (1 if len(self.folds) > 1 else 3)
         episodes = [episode for fold in self.folds for episode in fold.episodes(self.settings, False, shots)]
         self.weights = fit_weights(episodes, USUAL_WEIGHTS, self.used)
@@ -105,14 +121,30 @@ class Auto(Method):
             scale = 1 / spread(torch.cat([part.features for part in embedded]))
             kernel = Kernel.plain(vectors.shape[1], PLAIN_SHARPNESS * scale)
             weights[:, 0] *= scale
-        embedded[-1] = replace(embedded[-1], features=blend(vectors, self._hints(shots, vectors), shots.counts[shots.labels]))
+        embedded[-1] = replace(
+            embedded[-1], features=blend(vectors, self._hints(shots, vectors), shots.counts[shots.labels])
+        )
         centres = torch.cat([part.class_means() for part in embedded])
         crowding = F.pad(shots.class_means(kernel.crowding(vectors)[:, None])[:, 0], (first, 0))
-        kept = [spread_rows(part, max(len(part.classes), MOST_EXAMPLES * len(part) // sum(map(len, parts)), min(len(part), 1000))) for part in embedded]
+        kept = [
+            spread_rows(
+                part, max(len(part.classes), MOST_EXAMPLES * len(part) // sum(map(len, parts)), min(len(part), 1000))
+            )
+            for part in embedded
+        ]
         points = kernel.points(F.normalize(torch.cat([part.features for part in kept]), dim=1))
         labels = torch.cat([*(part.labels for part in kept[:-1]), kept[-1].labels + first])
-        prototypes, coefficients, bias = Experts.fit(centres, crowding, kernel(points, points), labels).weighted(weights)
-        return KernelHead(**vars(space), **vars(kernel), examples=points, prototypes=prototypes, coefficients=coefficients.contiguous(), bias=bias)
+        prototypes, coefficients, bias = Experts.fit(centres, crowding, kernel(points, points), labels).weighted(
+            weights
+        )
+        return KernelHead(
+            **vars(space),
+            **vars(kernel),
+            examples=points,
+            prototypes=prototypes,
+            coefficients=coefficients.contiguous(),
+            bias=bias,
+        )
 
     def scorer(self, pool: FeatureSet, task: Task) -> Scorer:
         if self.gaussian is None or task.way * task.shot > MOST_EXAMPLES:
@@ -125,17 +157,26 @@ class Auto(Method):
         weights = class_terms(torch.full((task.way,), task.shot), None) @ self.weights
 
         def fit(support: Tensor, gram: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            return Experts.fit(F.embedding(support, moved).mean(2), crowding[support].mean(2), gram, labels).weighted(weights)
+            return Experts.fit(F.embedding(support, moved).mean(2), crowding[support].mean(2), gram, labels).weighted(
+                weights
+            )
 
         def score_directly(support: Tensor, queries: Tensor) -> Tensor:
             shots, points = F.embedding(support.flatten(1), taught), F.embedding(queries, asked)
             prototypes, coefficients, bias = fit(support, self.kernel(shots, shots))
-            return products(prototypes, points[..., : vectors.shape[1]]) + coefficients @ self.kernel(shots, points) + bias[..., None]
+            return (
+                products(prototypes, points[..., : vectors.shape[1]])
+                + coefficients @ self.kernel(shots, points)
+                + bias[..., None]
+            )
 
         def score_by_table(support: Tensor, queries: Tensor) -> Tensor:
             rows = support.flatten(1)
             prototypes, coefficients, bias = fit(support, _columns(F.embedding(rows, among_shots), rows))
-            return _columns(products(prototypes, vectors).baddbmm_(coefficients, F.embedding(rows, with_queries)), queries) + bias[..., None]
+            return (
+                _columns(products(prototypes, vectors).baddbmm_(coefficients, F.embedding(rows, with_queries)), queries)
+                + bias[..., None]
+            )
 
         query_count = task.way * (task.queries or len(pool) // len(pool.classes))
         score, values = score_directly, (query_count + len(labels)) * (len(labels) + asked.shape[1])

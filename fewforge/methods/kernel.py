@@ -69,13 +69,17 @@ class Kernel:
         """(N, d) unit vectors to (N, d + r + 1)."""
         along = vectors[:, :0]
         if len(self.landmarks):
-            along = torch.cat([fast_linear(self.similarity(part, self.landmarks), self.nuisances) for part in vectors.split(8192)])
+            along = torch.cat(
+                [fast_linear(self.similarity(part, self.landmarks), self.nuisances) for part in vectors.split(8192)]
+            )
         return torch.cat([vectors, along, (1 - along.square().sum(1, keepdim=True)).clamp(min=1e-4).rsqrt()], 1)
 
     def __call__(self, left: Tensor, right: Tensor) -> Tensor:
         """(..., A, p) and (..., B, p) points to (..., A, B)."""
         sizes = [self.landmarks.shape[1], len(self.nuisances), 1]
-        (vectors, along, scales), others = ([part.contiguous() for part in points.split(sizes, -1)] for points in (left, right))
+        (vectors, along, scales), others = (
+            [part.contiguous() for part in points.split(sizes, -1)] for points in (left, right)
+        )
         values = self.similarity(vectors, others[0])
         return values.sub_(products(along, others[1])).mul_(scales).mul_(others[2].mT) if sizes[1] else values
 
@@ -83,7 +87,9 @@ class Kernel:
         """(N,) the mean cosine to the nearest base rows. Shots in crowded regions attract other classes' queries."""
         if len(self.landmarks) < NEIGHBOURS:
             return torch.zeros(len(vectors))
-        return torch.cat([fast_linear(part, self.landmarks).topk(NEIGHBOURS).values.mean(1) for part in vectors.split(8192)])
+        return torch.cat(
+            [fast_linear(part, self.landmarks).topk(NEIGHBOURS).values.mean(1) for part in vectors.split(8192)]
+        )
 
 
 @dataclass
@@ -116,7 +122,13 @@ class Experts:
 
     def scores(self, queries: Tensor, similarities: Tensor) -> Tensor:
         """(Q, d) vectors and their (Q, S) kernel with the examples to (Q, C, experts)."""
-        columns = queries @ self.prototypes.T, self.crowding, similarities @ self.means, similarities @ self.ridge, torch.ones(())
+        columns = (
+            queries @ self.prototypes.T,
+            self.crowding,
+            similarities @ self.means,
+            similarities @ self.ridge,
+            torch.ones(()),
+        )
         return torch.stack(torch.broadcast_tensors(*columns), -1)
 
     def weighted(self, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -66,7 +66,9 @@ class Linear(Method):
         sets = [(part, offset) for part, offset in ((seen, 0), (shots, first), (self.generated(shots), first)) if part]
         labels = torch.cat([part.labels + offset for part, offset in sets])
         weights = 1 / torch.bincount(labels)[labels] if self.balanced else torch.ones(len(labels))
-        return Problem([part.features for part, _ in sets], labels, weights / weights.mean(), first + len(shots.classes), self.seed)
+        return Problem(
+            [part.features for part, _ in sets], labels, weights / weights.mean(), first + len(shots.classes), self.seed
+        )
 
     def fit(self, shots: FeatureSet, seen: FeatureSet | None = None) -> Head:
         return self.fit_many([(self, shots, seen)])[0]
@@ -89,12 +91,16 @@ def solve(problems: Sequence[Problem], device: torch.device, dtype: torch.dtype)
     count, classes, width = len(problems), problems[0].classes, problems[0].parts[0].shape[1]
     # Features are scaled to unit spread, so that one learning rate suits every backbone.
     scales = [problem.parts[0].square().mean().sqrt().clamp(min=1e-8) for problem in problems]
-    features = torch.cat([(part / scale).to(device, dtype) for p, scale in zip(problems, scales, strict=True) for part in p.parts])
+    features = torch.cat(
+        [(part / scale).to(device, dtype) for p, scale in zip(problems, scales, strict=True) for part in p.parts]
+    )
     labels = torch.cat([problem.labels for problem in problems]).to(device)
     shares = torch.cat([problem.weights for problem in problems]).to(device)
     steps = [EPOCHS * -(-len(problem.labels) // BATCH) for problem in problems]
     starts = torch.tensor([0] + [len(problem.labels) for problem in problems]).cumsum(0)
-    batches = torch.stack([_batches(problem, max(steps)) + start for problem, start in zip(problems, starts, strict=False)], 1)
+    batches = torch.stack(
+        [_batches(problem, max(steps)) + start for problem, start in zip(problems, starts, strict=False)], 1
+    )
 
     weights = [torch.zeros(count, classes, size, device=device) for size in (width, 1)]
     means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
@@ -105,13 +111,29 @@ def solve(problems: Sequence[Problem], device: torch.device, dtype: torch.dtype)
         for step, rows in enumerate(batches.to(device).flatten(1), 1):
             inputs = features.index_select(0, rows).view(count, BATCH, width)
             errors = (product(weights[0].to(dtype), inputs.mT) + weights[1]).softmax(1)
-            errors.scatter_add_(1, labels[rows].view(count, 1, BATCH), minus_one).mul_(shares[rows].view(count, 1, BATCH))
+            errors.scatter_add_(1, labels[rows].view(count, 1, BATCH), minus_one).mul_(
+                shares[rows].view(count, 1, BATCH)
+            )
             gradients = [product(errors.to(dtype), inputs).float(), errors.sum(2, keepdim=True)]
             options: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "lr": LEARNING_RATE, "weight_decay": 0}
             # The gradients are sums, not means. Adam notices that only through its epsilon.
-            adam(weights, gradients, means, squares, [], counters, fused=True, amsgrad=False, maximize=False, eps=1e-8 * BATCH, **options)
+            adam(
+                weights,
+                gradients,
+                means,
+                squares,
+                [],
+                counters,
+                fused=True,
+                amsgrad=False,
+                maximize=False,
+                eps=1e-8 * BATCH,
+                **options,
+            )
             for place in (place for place, last in enumerate(steps) if last == step):
-                heads[place] = LinearHead(weights[0][place].cpu() / scales[place], weights[1][place, :, 0].cpu().clone())
+                heads[place] = LinearHead(
+                    weights[0][place].cpu() / scales[place], weights[1][place, :, 0].cpu().clone()
+                )
     return [heads[place] for place in range(count)]
 
 

@@ -52,7 +52,9 @@ class Prototypes(Method):
     def fit(self, shots: FeatureSet, seen: FeatureSet | None = None) -> Head:
         """Eq. 2, with the cosine distance."""
         prototypes = self.prototypes(shots)
-        return CosineHead(prototypes if seen is None else torch.cat([seen.class_means(), prototypes]), torch.tensor(COSINE_SCALE))
+        return CosineHead(
+            prototypes if seen is None else torch.cat([seen.class_means(), prototypes]), torch.tensor(COSINE_SCALE)
+        )
 
     def row_vectors(self, pool: FeatureSet) -> Tensor:
         """(N, D) one-shot prototypes. The three equations are linear, so any prototype is a mean of these."""
@@ -74,4 +76,6 @@ class Prototypes(Method):
         if task.shot == 1:
             return MeanProducts(F.normalize(vectors, dim=1), pool.features, task)
         products = MeanProducts(vectors, pool.features, task)
-        return lambda support, queries: products(support, queries).div_(products.means(support).norm(dim=2, keepdim=True) + 1e-12)
+        return lambda support, queries: products(support, queries).div_(
+            products.means(support).norm(dim=2, keepdim=True) + 1e-12
+        )

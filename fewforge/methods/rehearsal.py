@@ -65,7 +65,9 @@ class Fold:
         learned: From (N, K, T) captions to the (N, d) features that a generator suggests, if one never saw these classes.
     """
 
-    def __init__(self, base: FeatureSet, held: Sequence[Label], memorised: bool, learned: Callable[[Tensor], Tensor] | None) -> None:
+    def __init__(
+        self, base: FeatureSet, held: Sequence[Label], memorised: bool, learned: Callable[[Tensor], Tensor] | None
+    ) -> None:
         is_held = torch.tensor([name in held for name in base.classes])[base.labels]
         self.rng = random_stream("rehearsal", list(held))
         self.gaussian = Gaussian(base.take((~is_held).nonzero()[:, 0]))
@@ -83,12 +85,22 @@ class Fold:
         """(2, N, d) from the ridge regression and from the learned generator."""
         if rows.text is None:
             return torch.zeros(2, *rows.features.shape)
-        return torch.stack([self.gaussian.from_text(rows.text), self.learned(rows.text) if self.learned else torch.zeros_like(rows.features)])
+        return torch.stack(
+            [
+                self.gaussian.from_text(rows.text),
+                self.learned(rows.text) if self.learned else torch.zeros_like(rows.features),
+            ]
+        )
 
     def _support(self, rows: FeatureSet, shots: Tensor) -> tuple[Tensor, Tensor]:
         """Rows with (C,) shots a class, in class order, and the (N,) mask of the rows that may be their queries."""
         counts = shots.minimum(rows.counts - 1).tolist()
-        support = torch.cat([own[torch.randperm(len(own), generator=self.rng)[:count]] for own, count in zip(rows.rows_by_class, counts, strict=True)])
+        support = torch.cat(
+            [
+                own[torch.randperm(len(own), generator=self.rng)[:count]]
+                for own, count in zip(rows.rows_by_class, counts, strict=True)
+            ]
+        )
         return support, ~torch.isin(rows.sources, rows.sources[support])
 
     def _trial(self, shot: int, episodes: int) -> tuple[int, Tensor, Tensor]:
@@ -96,7 +108,9 @@ class Fold:
         rows, means, masks = self.novel, [], []
         for _ in range(episodes):
             support, mask = self._support(rows, torch.full_like(rows.counts, shot))
-            members = torch.zeros(len(rows.classes), len(rows)).index_put_((rows.labels[support], support), torch.ones(()))
+            members = torch.zeros(len(rows.classes), len(rows)).index_put_(
+                (rows.labels[support], support), torch.ones(())
+            )
             means.append(members / members.sum(1, keepdim=True))
             masks.append(mask)
         return shot, torch.cat(means).to_sparse(), torch.stack(masks)
@@ -116,7 +130,9 @@ class Fold:
         vectors, hints = self.embed(settings, self.novel, self.suggested)
         total = 0.0
         for shot, means, masks in self.trials:
-            scores = fast_linear(F.normalize(means @ blend(vectors, hints, shot), dim=1), vectors).unflatten(0, (len(masks), -1))
+            scores = fast_linear(F.normalize(means @ blend(vectors, hints, shot), dim=1), vectors).unflatten(
+                0, (len(masks), -1)
+            )
             true = scores.gather(1, self.novel.labels.expand(len(masks), 1, -1))
             ranks = (scores >= true).view(torch.uint8).sum(1, dtype=torch.uint8)[masks]
             total += float(ranks.float().pow(-2).sum() / max(1, len(ranks)))
@@ -147,8 +163,16 @@ class Fold:
             taught = novel.take(support)
             moved = blend(vectors[support], hints[support], taught.counts[taught.labels])
             centres = taught.class_means(moved)
-            crowds, counts, labels = taught.class_means(crowding[support, None])[:, 0], taught.counts, taught.labels + first
-            asked, targets, stored = points[queries], novel.labels[queries] + first, kernel.points(F.normalize(moved, dim=1))
+            crowds, counts, labels = (
+                taught.class_means(crowding[support, None])[:, 0],
+                taught.counts,
+                taught.labels + first,
+            )
+            asked, targets, stored = (
+                points[queries],
+                novel.labels[queries] + first,
+                kernel.points(F.normalize(moved, dim=1)),
+            )
             gram = kernel(stored, stored)
             if tests is not None:
                 across = kernel(seen_points, stored)
@@ -157,8 +181,14 @@ class Fold:
                 seen_targets = torch.tensor([known.classes.index(name) for name in tests.classes])[tests.labels[picked]]
                 centres, crowds = torch.cat([known.class_means(), centres]), F.pad(crowds, (first, 0))
                 counts, labels = torch.cat([known.counts, counts]), torch.cat([examples.labels, labels])
-                asked, targets, stored = torch.cat([test_points[picked], asked]), torch.cat([seen_targets, targets]), torch.cat([seen_points, stored])
-            scores = Experts.fit(centres, crowds, gram, labels).scores(asked[:, : vectors.shape[1]], kernel(asked, stored))
+                asked, targets, stored = (
+                    torch.cat([test_points[picked], asked]),
+                    torch.cat([seen_targets, targets]),
+                    torch.cat([seen_points, stored]),
+                )
+            scores = Experts.fit(centres, crowds, gram, labels).scores(
+                asked[:, : vectors.shape[1]], kernel(asked, stored)
+            )
             yield Episode(scores, class_terms(counts, first if with_seen else None), targets, first)
 
     def _hold_out_rows(self, rows: FeatureSet) -> tuple[FeatureSet, FeatureSet | None]:
@@ -212,11 +242,18 @@ def choose_settings(folds: Sequence[Fold], use_text: bool) -> Settings:
     settings = best([Settings(shrinkage, floor) for shrinkage, floor in product(SHRINKAGES[::-1], FLOORS[::-1])])
     if use_text and all(fold.suggested[0].any() for fold in folds):
         shares = (0.0, 0.5, 1.0) if all(fold.learned for fold in folds) else (0.0,)
-        settings = best([replace(settings, text=weight * (1 - share), learned=weight * share) for weight, share in product(TEXT_WEIGHTS, shares)])
+        settings = best(
+            [
+                replace(settings, text=weight * (1 - share), learned=weight * share)
+                for weight, share in product(TEXT_WEIGHTS, shares)
+            ]
+        )
     if folds[0].memorised:
         total = settings.text + settings.learned
         more = (total + MEMORISED_TEXT) / 2 / total if total else 0
-        return Settings(settings.shrinkage * MEMORISED_SHRINKAGE, settings.floor, settings.text * more, settings.learned * more)
+        return Settings(
+            settings.shrinkage * MEMORISED_SHRINKAGE, settings.floor, settings.text * more, settings.learned * more
+        )
     return settings
 
 
@@ -235,7 +272,10 @@ def fit_weights(episodes: Sequence[Episode], prior: Tensor, used: Tensor, pull: 
     start = weights.clone()
 
     def loss(candidate: Tensor) -> float:
-        losses = (F.cross_entropy(x @ candidate.float(), e.targets, reduction="none") @ share for x, e, share in zip(inputs, episodes, shares, strict=True))
+        losses = (
+            F.cross_entropy(x @ candidate.float(), e.targets, reduction="none") @ share
+            for x, e, share in zip(inputs, episodes, shares, strict=True)
+        )
         return float(sum(losses) + pull * (candidate - start).square().sum() / 2)
 
     current = loss(weights)

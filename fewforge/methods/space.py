@@ -35,7 +35,9 @@ class Space:
 
     def centred(self, features: Tensor) -> Tensor:
         """(N, D) to (N, D + 1), before the projection."""
-        return F.normalize(torch.cat([features * self.gains, self.lift.expand(len(features), 1)], 1), dim=1) - self.centre
+        return (
+            F.normalize(torch.cat([features * self.gains, self.lift.expand(len(features), 1)], 1), dim=1) - self.centre
+        )
 
     def project(self, centred: Tensor) -> Tensor:
         return fast_linear(centred, self.projection) if len(self.projection) else centred
@@ -112,7 +114,10 @@ class Gaussian:
         """From 0 to 1: how much of W lies along the class means, beyond chance. Training on the classes raises it."""
         count = max(1, min(len(self.offsets) - 1, self.offsets.shape[1] // 3))
         axes = torch.linalg.svd(self.offsets, full_matrices=False).Vh[:count]
-        share, chance = ((axes @ self.directions).square() @ self.variances).sum() / self.variances.sum(), count / axes.shape[1]
+        share, chance = (
+            ((axes @ self.directions).square() @ self.variances).sum() / self.variances.sum(),
+            count / axes.shape[1],
+        )
         return float((share - chance) / (1 - chance))
 
     @cached_property

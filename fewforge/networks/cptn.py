@@ -29,7 +29,9 @@ class PrototypeNetwork(Network):
 
     scale: Tensor
 
-    def __init__(self, width: int, signed: bool, pooling: Pooling = "average", hidden: int = 1024, runs: int = 1) -> None:
+    def __init__(
+        self, width: int, signed: bool, pooling: Pooling = "average", hidden: int = 1024, runs: int = 1
+    ) -> None:
         super().__init__(width=width, signed=signed, pooling=pooling, hidden=hidden, runs=runs)
         self.layers = two_layers(runs, width, hidden, pooled_width(width, pooling))
         self.register_buffer("scale", torch.ones(runs, 1, 1))

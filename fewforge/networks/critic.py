@@ -25,7 +25,9 @@ class Critic(Network):
         hidden = product(features, self.on_features.mT) + product(conditions, self.on_conditions.mT) + self.bias
         return (F.leaky_relu(hidden, LEAK) * self.output).sum(-1)
 
-    def loss(self, real: Tensor, fake: Tensor, conditions: Tensor, mix: Tensor, alpha: float) -> tuple[Tensor, Tensor, Tensor]:
+    def loss(
+        self, real: Tensor, fake: Tensor, conditions: Tensor, mix: Tensor, alpha: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the loss summed over runs, and each run's (R,) distance and penalty.
 
         The penalty is taken at `mix * real + (1 - mix) * fake`, with `mix` of shape (R, B, 1).

@@ -46,7 +46,9 @@ def two_layers(runs: int, inputs: int, hidden: int, outputs: int) -> nn.Sequenti
 def stack_networks(networks: Sequence[N]) -> N:
     """Join networks of one run each. Every tensor of theirs starts with the run dimension."""
     states = [network.state_dict() for network in networks]
-    return _rebuilt(networks[0], len(networks), {name: torch.cat([state[name] for state in states]) for name in states[0]})
+    return _rebuilt(
+        networks[0], len(networks), {name: torch.cat([state[name] for state in states]) for name in states[0]}
+    )
 
 
 def single_run(network: N, place: int) -> N:

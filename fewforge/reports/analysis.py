@@ -31,11 +31,17 @@ def analyse(pool: FeatureSet, multimodal: Prototypes, seed: int, items: Sequence
         if way == 5 and items and pool.text is not None:
             generated = multimodal.generator.embed(pool.text[shots, :1])
             vectors = {"image-only": pool.features[shots], "multimodal": blended[shots], "generated": generated}
-            nearest = {name: (own @ F.normalize(pool.features[queries]).T).topk(RETRIEVED).indices for name, own in vectors.items()}
+            nearest = {
+                name: (own @ F.normalize(pool.features[queries]).T).topk(RETRIEVED).indices
+                for name, own in vectors.items()
+            }
             analysis["retrieval"] = [
                 {
                     "shot": _picture(items[row]) | {"caption": next(iter(items[row].captions), "")},
-                    **{name: [_picture(items[found]) for found in queries[places[place]].tolist()] for name, places in nearest.items()},
+                    **{
+                        name: [_picture(items[found]) for found in queries[places[place]].tolist()]
+                        for name, places in nearest.items()
+                    },
                 }
                 for place, row in enumerate(shots.tolist())
             ]

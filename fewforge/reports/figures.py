@@ -52,10 +52,16 @@ def _plot(x: str, y: str, width: float = 6.4) -> tuple[Figure, Any]:
 
 
 def _accuracy(rows: Rows) -> Figure:
-    metric, label = ("top1", f"{rows[0]['way']}-way top-1 (%)") if "way" in rows[0] else ("harmonic", "Harmonic mean (%)")
+    metric, label = (
+        ("top1", f"{rows[0]['way']}-way top-1 (%)") if "way" in rows[0] else ("harmonic", "Harmonic mean (%)")
+    )
     figure, axes = _plot("Shots", label)
     for method in dict.fromkeys(row["method"] for row in rows):
-        axes.plot(*zip(*((row["shot"], row[metric]) for row in rows if row["method"] == method), strict=True), "o-", label=method)
+        axes.plot(
+            *zip(*((row["shot"], row[metric]) for row in rows if row["method"] == method), strict=True),
+            "o-",
+            label=method,
+        )
     axes.set_xticks(sorted({row["shot"] for row in rows}))
     axes.legend(frameon=False)
     return figure
@@ -72,7 +78,12 @@ def _gain_by_captions(rows: Rows, main: Rows, most: int) -> Figure:
             curves[row["shot"]][most] = row["top5"]
     figure, axes = _plot("Captions an image", "Top-5 gain relative to image-only (%)")
     for shot in sorted(curves.keys() & baseline.keys()):
-        axes.plot(list(curves[shot]), [100 * (top5 / baseline[shot] - 1) for top5 in curves[shot].values()], "o-", label=f"{shot}-shot")
+        axes.plot(
+            list(curves[shot]),
+            [100 * (top5 / baseline[shot] - 1) for top5 in curves[shot].values()],
+            "o-",
+            label=f"{shot}-shot",
+        )
         axes.set_xticks(list(curves[shot]))
     axes.legend(frameon=False)
     return figure

@@ -19,7 +19,11 @@ from fewforge.reports.tables import results_table, shown
 def write_report(results: dict[str, Any], out: Path) -> None:
     settings = results["settings"]
     tables = [results_table(results["results"]), *paper_tables(settings["paper"], results["results"])]
-    files = {f"tables/{table.name}.{kind}": text.encode() for table in tables for kind, text in (("csv", table.csv()), ("tex", table.latex()))}
+    files = {
+        f"tables/{table.name}.{kind}": text.encode()
+        for table in tables
+        for kind, text in (("csv", table.csv()), ("tex", table.latex()))
+    }
     plots = {}
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
@@ -29,7 +33,9 @@ def write_report(results: dict[str, Any], out: Path) -> None:
                 figure.set_layout_engine("none")  # The layout is the slow part, and the PDF can reuse it.
                 files[f"figures/{name}.{kind}"] = data.getvalue()
             plots[TITLES.get(name, "Accuracy against shots")] = base64.b64encode(files[f"figures/{name}.png"]).decode()
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("fewforge.reports", "."), autoescape=True, trim_blocks=True)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fewforge.reports", "."), autoescape=True, trim_blocks=True
+    )
     page = environment.get_template("report.html.jinja").render(
         settings=settings,
         tables=tables,

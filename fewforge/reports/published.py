@@ -15,7 +15,10 @@ TITLES = {
     "multimodal-figure-3": "Figure 3: both prototypes of a 5-way 1-shot episode, and what they retrieve",
     "multimodal-figure-4": "Figure 4: gain against the number of captions",
     "multimodal-figure-5": "Figure 5: gain against how far a prototype moved",
-    **{f"multimodal-figure-{n}": f"Figure {n}: t-SNE of a {way}-way episode" for n, way in zip(range(6, 10), (5, 10, 20, 50), strict=True)},
+    **{
+        f"multimodal-figure-{n}": f"Figure {n}: t-SNE of a {way}-way episode"
+        for n, way in zip(range(6, 10), (5, 10, 20, 50), strict=True)
+    },
     "multimodal-figure-10": "Figure 10: retrieval from generated features",
     "protogan-table-1": "Table 1: generalized few-shot accuracy",
     "protogan-table-2": "Table 2: cosine distance between generated and real class means",
@@ -48,18 +51,26 @@ def paper_tables(dataset: str | None, rows: list[dict[str, Any]]) -> list[Table]
         if cell["dataset"] == dataset:
             all_novel = cell["table"] in ("multimodal-table-1", "multimodal-table-3")
             way = largest_way if all_novel else int(cell["way"]) if cell["way"] else None
-            theirs[cell["table"]][cell["method"], cell["variant"], way, int(cell["shot"])][cell["metric"]] = float(cell["value"])
+            theirs[cell["table"]][cell["method"], cell["variant"], way, int(cell["shot"])][cell["metric"]] = float(
+                cell["value"]
+            )
     tables = []
     for name, printed in theirs.items():
         needed = [key for key in printed if "quoted" not in key[0]]
         if {key[:2] for key in needed} <= {key[:2] for key in needed if key in ours}:
             tasks = {key[2:] for key in printed}
-            extra = [key for key in ours if name in EXTRA_ROWS and key[0] in ("base-balanced", "auto") and key[2:] in tasks and not key[1]]
+            extra = [
+                key
+                for key in ours
+                if name in EXTRA_ROWS and key[0] in ("base-balanced", "auto") and key[2:] in tasks and not key[1]
+            ]
             tables.append(_table(name, printed | {key: {} for key in extra}, ours))
     return tables
 
 
-def _table(name: str, printed: dict[tuple[Any, ...], dict[str, float]], ours: dict[tuple[Any, ...], dict[str, Any]]) -> Table:
+def _table(
+    name: str, printed: dict[tuple[Any, ...], dict[str, float]], ours: dict[tuple[Any, ...], dict[str, Any]]
+) -> Table:
     metrics = list(dict.fromkeys(metric for values in printed.values() for metric in values))
     digits = 3 if "mean_distance" in metrics else 2
     episodic = name.startswith("multimodal")
@@ -69,7 +80,11 @@ def _table(name: str, printed: dict[tuple[Any, ...], dict[str, float]], ours: di
         row = [method + (f" ({variant})" if variant else ""), *([way] if episodic else []), shot]
         for metric in metrics:
             our, their = ours.get(key, {}).get(metric), printed[key].get(metric)
-            row += [None if our is None else round(our, digits), their, None if None in (our, their) else round(our - their, digits)]
+            row += [
+                None if our is None else round(our, digits),
+                their,
+                None if None in (our, their) else round(our - their, digits),
+            ]
         rows.append(row)
     columns = [f"{metric} {side}" for metric in metrics for side in ("ours", "paper", "difference")]
     return Table(name, TITLES[name], ["method", *(["way"] if episodic else []), "shot", *columns], rows)
@@ -83,9 +98,19 @@ def substitutes(settings: dict[str, Any]) -> list[str]:
         if "encoder" not in stages:
             notes.append(f"The features ({backbone}) stand in for an encoder trained here by the paper's recipe.")
         else:
-            paper = {"image_size": 224, "schedule": "step", "weight_decay": 0, "label_smoothing": 0, "colour_jitter": 0, "caption_weight": 0, "dense_layers": 2}
+            paper = {
+                "image_size": 224,
+                "schedule": "step",
+                "weight_decay": 0,
+                "label_smoothing": 0,
+                "colour_jitter": 0,
+                "caption_weight": 0,
+                "dense_layers": 2,
+            }
             ours = stages["encoder"]["model"]["init_args"]
-            notes += [f"The encoder has {key} {ours[key]}, not {value}." for key, value in paper.items() if ours[key] != value]
+            notes += [
+                f"The encoder has {key} {ours[key]}, not {value}." for key, value in paper.items() if ours[key] != value
+            ]
         if settings["text_encoder"] != "char-CNN-RNN":
             notes.append(f"The text vectors (encoder: {settings['text_encoder']}) stand in for char-CNN-RNN vectors.")
     else:
@@ -97,4 +122,8 @@ def substitutes(settings: dict[str, Any]) -> list[str]:
             notes.append(f"There are {settings['runs']} runs, not 20.")
         notes.append("The base classifier lacks the paper's crops and flips, which stored features do not allow.")
     trained = {name: stages[name]["trainer"]["max_epochs"] for name in epochs if name in stages}
-    return notes + [f"The {name} stage trained for {count} epochs, not {epochs[name]}." for name, count in trained.items() if count != epochs[name]]
+    return notes + [
+        f"The {name} stage trained for {count} epochs, not {epochs[name]}."
+        for name, count in trained.items()
+        if count != epochs[name]
+    ]

@@ -38,7 +38,13 @@ class Table:
 
     def latex(self) -> str:
         head, *body = (" & ".join(_latex(shown(cell)) for cell in row) + r" \\" for row in [self.header, *self.rows])
-        lines = [rf"\caption{{{_latex(self.title)}}}", rf"\begin{{tabular}}{{{'l' * len(self.header)}}}", r"\hline", head, r"\hline"]
+        lines = [
+            rf"\caption{{{_latex(self.title)}}}",
+            rf"\begin{{tabular}}{{{'l' * len(self.header)}}}",
+            r"\hline",
+            head,
+            r"\hline",
+        ]
         return "\n".join([r"\begin{table}", *lines, *body, r"\hline", r"\end{tabular}", r"\end{table}", ""])
 
 

@@ -1,0 +1,7 @@
+# Uses the tools that `make install` puts in .venv.
+repos:
+  - repo: local
+    hooks:
+      - {id: ruff, name: ruff, entry: .venv/bin/ruff check --fix, language: system, types: [python]}
+      - {id: ruff-format, name: ruff format, entry: .venv/bin/ruff format, language: system, types: [python]}
+      - {id: mypy, name: mypy, entry: .venv/bin/mypy, language: system, types: [python], pass_filenames: false}

@@ -1,0 +1,66 @@
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from cli import COMMANDS, LIGHTNING_COMMANDS
+from fewforge import Classifier
+from tests import samples
+
+FORBIDDEN = {
+    "fewforge": {
+        "cli",
+        "commands",
+        "datamodules",
+        "lightning_modules",
+        "pytorch_lightning",
+        "lightning_fabric",
+        "torchmetrics",
+    },
+    "datamodules": {"cli", "commands", "lightning_modules"},
+    "lightning_modules": {"cli", "commands", "datamodules"},
+    "commands": {"cli"},
+}
+
+
+@pytest.mark.parametrize("package", FORBIDDEN)
+def test_imports_point_one_way(package):
+    nodes = [
+        (path, node)
+        for path in (samples.ROOT / package).rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+    ]
+    imports = [(path, node.module) for path, node in nodes if isinstance(node, ast.ImportFrom)]
+    imports += [(path, alias.name) for path, node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    assert imports and not [(path, name) for path, name in imports if name.split(".")[0] in FORBIDDEN[package]]
+
+
+def loaded_by(*command_lines):
+    script = f"import cli, contextlib, sys\nfor line in {command_lines!r}:\n with contextlib.suppress(SystemExit): assert cli.main(line) == 0\nprint(*sys.modules)"
+    return set(
+        subprocess.run([sys.executable, "-c", script], cwd=samples.ROOT, capture_output=True, text=True, check=True)
+        .stdout.splitlines()[-1]
+        .split()
+    )
+
+
+def test_help_needs_no_torch():
+    assert "torch" not in loaded_by(
+        ["--help"], *([name, "--help"] for name in COMMANDS.keys() - LIGHTNING_COMMANDS.keys())
+    )
+
+
+def test_classify_needs_neither_lightning_nor_transformers(tiny_dino, tiny_siglip, tmp_path):
+    samples.picture().save(tmp_path / "a.png")
+    Classifier(f"{tiny_dino}+{tiny_siglip}").teach([samples.picture(0), samples.picture(1)], ["red", "blue"]).save(
+        tmp_path / "model"
+    )
+    loaded = loaded_by(["classify", str(tmp_path / "model"), str(tmp_path / "a.png")])
+    assert "fewforge.answers" in loaded and not loaded & {
+        "pytorch_lightning",
+        "transformers",
+        "torchvision",
+        "torch._dynamo",
+        "sklearn",
+    }
