@@ -57,7 +57,8 @@ def obtain(download: Download, checksum: str | None, local: Path | None, mirror:
             )
         except OSError as error:
             raise InputError(
-                f"{url} could not be fetched ({type(error).__name__}). Get {download.name} some other way, and add it with --archive."
+                f"{url} could not be fetched ({type(error).__name__}). "
+                f"Get {download.name} some other way, and add it with --archive."
             ) from error
     if checksum and not pooch.hashes.hash_matches(local, checksum):
         if local.parent == folder / ".archives":

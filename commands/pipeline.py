@@ -9,7 +9,7 @@ from commands.experiments import Experiment, experiment_names, read_keys, read_o
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(
         prog="fewforge pipeline",
-        description="Run the stages of an experiment that are not up to date, then write results, a report and a model.",
+        description="Run an experiment's stages, unless they are up to date, and write results, a report and a model.",
         epilog="Any other --KEY VALUE, such as --trainer.devices 2, reaches every stage that has the key. "
         "--STAGE.KEY VALUE, such as --tcgan.trainer.max_epochs 50, reaches one.",
         allow_abbrev=False,

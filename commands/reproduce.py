@@ -67,7 +67,8 @@ def main(argv: list[str]) -> int:
         made += [path for path in paths.values() if path.exists()] + [out / "report.html"]
         if absent := [name for name, path in paths.items() if not path.exists()]:
             lacking.append(
-                f"{dataset}: {', '.join(absent)}\n    These need all the paper's classes, and the images in {arguments.data / dataset}."
+                f"{dataset}: {', '.join(absent)}\n"
+                f"    These need all the paper's classes, and the images in {arguments.data / dataset}."
             )
     for title, lines in (("Made:", made), ("Not made:", lacking)):
         if lines:

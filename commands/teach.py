@@ -94,11 +94,7 @@ def read_examples(
     print(printable(f"Found {found} in {len(counts)} {'base ' * is_base}classes: {listed}"))
     new_and_empty = [name for name in folders.empty if name not in model.classes_.tolist()]
     if new_and_empty:
-        print(
-            printable(
-                f"These classes have no examples, so they are known by name or description alone: {name_some(new_and_empty, 20)}"
-            )
-        )
+        print(printable(f"No examples, so known by name or description alone: {name_some(new_and_empty, 20)}"))
     fallback = {name: [text] for name, text in folders.descriptions.items() if as_captions}
     captions = [item.captions or fallback.get(item.label) for item in items]
     descriptions = {} if as_captions else dict.fromkeys(new_and_empty, "") | folders.descriptions

@@ -55,7 +55,7 @@ DATA_SETS = {
         then="*.avi",
     ),
     "olympic": DataSet(
-        by_hand="Get the archives of Olympic Sports from http://vision.stanford.edu/Datasets/OlympicSports/ and add each "
+        by_hand="Get Olympic Sports' archives from http://vision.stanford.edu/Datasets/OlympicSports/ and add each "
         "with --archive, or put one folder of .seq files a class into {folder}.",
         then="*.seq",
     ),

@@ -111,7 +111,7 @@ class ImageTextData(FewShotData):
 
         def decode(place: int, item: Item) -> float:
             picture = read_image(item.path, side, item.box)
-            pixels[place] = picture.resize((side, side), Image.Resampling.BILINEAR)
+            pixels[place] = np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR))
             return picture.width / picture.height
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:

@@ -22,7 +22,7 @@ ANSWERS_A_PASS = 32
 def answers(
     model: Classifier, paths: Iterable[Path], top: int = 1, reject: bool = False, window: float | None = None
 ) -> Iterator[dict[str, Any] | InputError]:
-    """Yield each answer, or the error that names an unreadable file. A rejected answer keeps the best class's probability."""
+    """Yield each answer, or the error that names a file. A rejected answer keeps the best class's probability."""
     classes = model.classes_.tolist()
     for batch in batched(_encoded(model, paths, window), ANSWERS_A_PASS):
         yield from (features for _, features in batch if isinstance(features, InputError))
@@ -41,13 +41,13 @@ def answers(
 
 
 def _encoded(model: Classifier, paths: Iterable[Path], window: float | None) -> Iterator[Encoded]:
-    def kind(file: Path | InputError) -> str:
+    def kind(file: Any) -> str:
         if isinstance(file, InputError):
             return "error"
         return "features" if file.suffix.lower() == ".npz" else "windows" if window and is_video(file) else "whole"
 
-    files: Iterator[Any]
-    for name, files in groupby(_files(paths), kind):
+    found: Iterator[Any] = _files(paths)
+    for name, files in groupby(found, kind):
         if name == "whole":
             for part in batched(files, 256):
                 yield from zip(({"path": _shown(file)} for file in part), encode(model.network, part), strict=True)

@@ -120,7 +120,7 @@ def _folds(parts: Sequence[FeatureSet]) -> list[tuple[list[FeatureSet], Tensor, 
     for part in parts:
         fold_of = torch.full((len(part),), -1)
         for rows in part.rows_by_class:
-            sources, places, sizes = part.sources[rows].unique(return_inverse=True, return_counts=True)
+            sources, places = part.sources[rows].unique(return_inverse=True)
             if len(sources) > 1:
                 stride = max(1, round(len(rows) / (FOLDS * each)))
                 fold_of[rows] = torch.where(places % stride == 0, places // stride % FOLDS, -1)

@@ -168,7 +168,7 @@ class Classifier:
     def network(self) -> Backbone:
         if self.backbone is None:
             raise InputError(
-                "This model has no backbone, so it takes feature rows. Name one with `teach --from MODEL --backbone NAME`."
+                "This model has no backbone, so it takes features. Add one: teach --from MODEL --backbone NAME"
             )
         if self._network is None:
             self._network = Backbone(os.fspath(self.backbone))
@@ -234,7 +234,7 @@ class Classifier:
         backbone: str | None,
         seed: int,
     ) -> Self:
-        """A pipeline's model. `backbone` is None if the features came from a file, which may still name a public one."""
+        """A pipeline's model. `backbone` is None for a feature file, which may still name a public one."""
         model = cls(backbone or (base.backbone if HUB_NAME.fullmatch(base.backbone) else None), method, seed)
         model._network = Backbone(backbone) if backbone else None
         if base.text_encoder == HASHED or HUB_NAME.fullmatch(base.text_encoder) or os.path.isdir(base.text_encoder):  # noqa: PTH112

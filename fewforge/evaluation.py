@@ -33,7 +33,7 @@ class Evaluation:
         theirs, ours = self.trained_on.get("backbone"), self.data.backbone
         if self.trained_on and (self.trained_on["width"] != self.data.width or (theirs and ours and theirs != ours)):
             raise InputError(
-                f"The model's generator takes {self.trained_on['width']}-wide features of {theirs or 'its own backbone'}, "
+                f"The model's generator takes {self.trained_on['width']}-wide features of {theirs or 'its backbone'}, "
                 f"but the file has {self.data.width}-wide ones of {ours or 'an unnamed backbone'}. Extract them alike."
             )
 

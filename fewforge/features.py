@@ -188,7 +188,7 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         *(TokenError, zipfile.BadZipFile, zlib.error),
     ) as error:
         raise InputError(
-            f"not a readable feature file ({error}). Write it with numpy.savez, with numbers and strings but no objects."
+            f"not a readable feature file ({error}). Write it with numpy.savez, with no objects."
         ) from error
     if missing := {"features", "labels"} - arrays.keys():
         raise InputError(f"it has no {' or '.join(sorted(missing))} array, only {name_some(arrays)}.")

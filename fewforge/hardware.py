@@ -30,8 +30,7 @@ def fast_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, gelu
     speed of float32, which `F.linear` leaves to MKL.
     """
     if inputs.is_cpu and inputs.numel() and _has_onednn():
-        activation = ("gelu", [], gelu) if gelu else ("none", [], "")
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, *activation)
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "gelu" if gelu else "none", [], gelu or "")
     outputs = F.linear(inputs, weight, bias)
     return F.gelu(outputs, approximate=gelu) if gelu else outputs
 

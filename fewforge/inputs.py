@@ -32,7 +32,7 @@ def read_inputs(x: Any) -> Tensor | list[Source]:
             x = [x]
     if not isinstance(x, Iterable):
         raise InputError(f"Expected paths, images or feature rows, not {type(x).__name__}.")
-    sources = [
+    sources: list[Any] = [
         Path(one) if isinstance(one, str | os.PathLike) else one if isinstance(one, Image.Image) else _as_array(one)
         for one in x
     ]

@@ -56,7 +56,7 @@ class StoredModel:
             self.manifest["width"],
         ):
             raise ValueError(f"its {part} do not match model.json")
-        columns = {key: tensors[key].numpy() for key in ("groups", "validation") if key in tensors}
+        columns: dict[str, Any] = {key: tensors[key].numpy() for key in ("groups", "validation") if key in tensors}
         return FeatureSet(
             tensors["features"], labels, classes, text=tensors.get("text"), blocks=tuple(entry["blocks"]), **columns
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -13,7 +14,7 @@ from fewforge.episodes import interval
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.generators import mean_distance
-from fewforge.methods.base import Method
+from fewforge.methods.base import Head, Method
 from fewforge.seeding import derive_seed
 from fewforge.splits import ClassSplit
 
@@ -115,35 +116,32 @@ def score_runs(
     for method, seen in zip(methods, seen_sets, strict=True):
         method.learn_base(seen)
     fit_many = type(methods[0]).fit_many
-    scores: dict[int, list[RunScore]] = {shot: [] for shot in shots}
+    scores: dict[int, list[RunScore]] = {}
     for shot in shots:
         shot_sets = [data.take(run.shots(shot)) for run in runs]
         joint_heads = fit_many(list(zip(methods, shot_sets, seen_sets, strict=True)))
         novel_heads = fit_many([(method, examples, None) for method, examples in zip(methods, shot_sets, strict=True)])
-        for run, method, examples, joint_head, novel_head in zip(
-            runs, methods, shot_sets, joint_heads, novel_heads, strict=True
-        ):
-            novel_classes = data.labels[run.shots(1)]
-            classes = torch.cat([data.labels[run.train].unique(), novel_classes])
-            novel_test = run.novel_test(shot)
-            seen, novel, fsl = (
-                torch.cat([order[head.scores(data.features[part]).argmax(1)] for part in rows.split(8192)])
-                == data.labels[rows]
-                for head, order, rows in (
-                    (joint_head, classes, run.seen_test),
-                    (joint_head, classes, novel_test),
-                    (novel_head, novel_classes, novel_test),
-                )
-            )
-            labels = data.labels[novel_test]
-            by_class = {
-                str(data.classes[label]): _percent(novel[labels == label]) for label in labels.unique().tolist()
-            }
-            s, n = _percent(seen), _percent(novel)
-            generated = method.generated(examples)
-            distance = mean_distance(generated, data.take(novel_test)) if generated else None
-            scores[shot].append(RunScore([s, n, harmonic_mean(s, n), _percent(fsl)], by_class, distance))
+        generated = [method.generated(examples) for method, examples in zip(methods, shot_sets, strict=True)]
+        scores[shot] = list(map(partial(_score_run, data, shot), runs, joint_heads, novel_heads, generated))
     return scores
+
+
+def _score_run(
+    data: FeatureSet, shot: int, run: Run, joint: Head, novel_only: Head, generated: FeatureSet | None
+) -> RunScore:
+    def hits(head: Head, classes: Tensor, rows: Tensor) -> Tensor:
+        answers = [head.scores(data.features[part]).argmax(1) for part in rows.split(2048)]
+        return classes[torch.cat(answers)] == data.labels[rows]
+
+    novel_classes, novel_test = data.labels[run.shots(1)], run.novel_test(shot)
+    classes, labels = torch.cat([data.labels[run.train].unique(), novel_classes]), data.labels[novel_test]
+    novel_hits = hits(joint, classes, novel_test)
+    seen, novel = _percent(hits(joint, classes, run.seen_test)), _percent(novel_hits)
+    return RunScore(
+        [seen, novel, harmonic_mean(seen, novel), _percent(hits(novel_only, novel_classes, novel_test))],
+        {str(data.classes[label]): _percent(novel_hits[labels == label]) for label in labels.unique().tolist()},
+        mean_distance(generated, data.take(novel_test)) if generated else None,
+    )
 
 
 def harmonic_mean(seen: float, novel: float) -> float:

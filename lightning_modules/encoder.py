@@ -59,7 +59,7 @@ class EncoderPretraining(TrainedStage):
         run = self.data.stack[0]
         classes = int(run.split.base.sum())
         self.seed_weights(run)
-        self.encoder = HalfResNet(self.image_size, self.dense_layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.encoder = HalfResNet(self.image_size, self.dense_layers).to(memory_format=torch.channels_last)
         self.class_head = nn.Sequential(nn.LeakyReLU(), nn.Linear(WIDTH, classes))
         self.caption_head = nn.Linear(WIDTH, self.data.text.shape[2]) if self.caption_weight else None
         self.accuracy = MulticlassAccuracy(classes, average="micro", validate_args=False)

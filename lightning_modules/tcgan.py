@@ -59,7 +59,7 @@ class TcGAN(TrainedStage):
         self.labels = self.base.labels.to(self.device)
 
     def training_step(self, batch: Tensor) -> None:
-        for_generator, for_discriminator = self.optimizers()  # type: ignore[misc]
+        for_generator, for_discriminator = self.optimizers()  # type: ignore[misc,attr-defined]
         rows, rng = batch[0, 0], self.rngs[0]
         real, labels = self.features[rows], self.labels[rows]
         text = self.text[rows, torch.multinomial(self.present[rows], 1, generator=rng)[:, 0]]

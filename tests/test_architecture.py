@@ -37,7 +37,8 @@ def test_imports_point_one_way(package):
 
 
 def loaded_by(*command_lines):
-    script = f"import cli, contextlib, sys\nfor line in {command_lines!r}:\n with contextlib.suppress(SystemExit): assert cli.main(line) == 0\nprint(*sys.modules)"
+    script = f"import cli, contextlib, sys\nfor line in {command_lines!r}:\n"
+    script += " with contextlib.suppress(SystemExit): assert cli.main(line) == 0\nprint(*sys.modules)"
     return set(
         subprocess.run([sys.executable, "-c", script], cwd=samples.ROOT, capture_output=True, text=True, check=True)
         .stdout.splitlines()[-1]

@@ -52,10 +52,12 @@ def test_stackgan_pickles_give_the_vectors_and_the_split(tmp_path):
 
 
 def test_python_2_pickles(tmp_path):
-    array = b"\x80\x02cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b\x87R(K\x01K\x02\x85cnumpy\ndtype\nU\x02f4K\x00K\x01\x87R"
+    array = b"\x80\x02cnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\n"
+    array += b"K\x00\x85U\x01b\x87R(K\x01K\x02\x85cnumpy\ndtype\nU\x02f4K\x00K\x01\x87R"
     array += b"(K\x03U\x01<NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\x00tb\x89U\x08\x00\x00\x80\x3f\x00\x00\x20\xc0tb."
     assert read_pickle(write(tmp_path / "array", array)).tolist() == [1, -2.5]
-    scalars = b"(lp0\r\ncnumpy.core.multiarray\r\nscalar\r\n(cnumpy\r\ndtype\r\n(S'i8'\r\nI0\r\nI1\r\ntRS'\\xc8\\x00\\x00\\x00\\x00\\x00\\x00\\x00'\r\ntRa."
+    scalars = b"(lp0\r\ncnumpy.core.multiarray\r\nscalar\r\n(cnumpy\r\ndtype\r\n(S'i8'\r\nI0\r\nI1\r\n"
+    scalars += b"tRS'\\xc8\\x00\\x00\\x00\\x00\\x00\\x00\\x00'\r\ntRa."
     assert read_pickle(write(tmp_path / "scalars", scalars)) == [200]
 
 

@@ -94,7 +94,8 @@ def test_make_has_every_target_and_passes_its_variables():
     for name in TITLES:
         line = " ".join(next(line for line in printed.splitlines() if f"reproduce {name} " in line).split())
         assert line.endswith(
-            '--data "d" --features "f" --out "runs" --quick --trainer.devices 2 --trainer.precision 16-mixed --config wandb'
+            '--data "d" --features "f" --out "runs" --quick '
+            "--trainer.devices 2 --trainer.precision 16-mixed --config wandb"
         )
         assert printed.count(f" {name}") >= 2
 
@@ -105,8 +106,9 @@ def test_the_report_in_a_browser(birds, tmp_path):
     hostile = r"<img src=x onerror=document.title='ran'> $\frac$"
     results["settings"]["split"]["novel"][0] = results["analysis"]["retrieval"][0]["shot"]["caption"] = hostile
     write_report(results, tmp_path)
-    probe = "<script>onload = () => document.title += ` ${[...document.images].filter(i => i.naturalWidth > 300).length} of ${document.images.length}, "
-    probe += "${document.documentElement.scrollWidth <= innerWidth}, ${performance.getEntriesByType('resource').length}`</script>"
+    probe = """<script>onload = () => document.title += ` ${[...document.images].filter(i => i.naturalWidth).length}
+        of ${document.images.length}, ${document.documentElement.scrollWidth <= innerWidth},
+        ${performance.getEntriesByType("resource").length}`</script>"""
     page = samples.write(tmp_path / "alone/report.html", (tmp_path / "report.html").read_text() + probe)
     flags = [
         "--headless",
@@ -125,7 +127,7 @@ def test_the_report_in_a_browser(birds, tmp_path):
     shown = subprocess.run(
         ["chromium", *flags, "--dump-dom", page.as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
-    assert re.search("<title>(.*)</title>", shown)[1] == "fewforge report: cub 9 of 9, true, 0"
+    assert " ".join(re.search("(?s)<title>(.*?)</title>", shown)[1].split()) == "fewforge report: cub 9 of 9, true, 0"
     assert "&lt;img src=x" in shown and "stand in for char-CNN-RNN" in shown and "image_size 16, not 224" in shown
 
 

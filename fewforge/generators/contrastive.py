@@ -62,7 +62,7 @@ class ContrastiveGenerator(Network):
 
     @torch.no_grad()
     def embed(self, text: Tensor, member: int = 0) -> Tensor:
-        """(N, K, T) captions to the (N, D) direction from the base classes' centre to each image, or zeros without any."""
+        """(N, K, T) captions to the (N, D) direction from the base centre to each image, or zeros without any."""
         if text.shape[2] != len(self.text_mean):
             raise InputError(
                 f"The generator takes text vectors of width {len(self.text_mean)}, but these have {text.shape[2]}."

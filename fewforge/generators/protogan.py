@@ -49,7 +49,7 @@ class ProtoGenerator(Network):
         self.condition_width = width if condition == "sample" else pooled_width(width, pooling)
         self.generator = two_layers(runs, self.condition_width + NOISE_WIDTH, hidden, width)
         self.decoder = two_layers(runs, width, hidden, self.condition_width)
-        self.cptn = PrototypeNetwork(**cptn | {"runs": runs}) if cptn else None
+        self.cptn = PrototypeNetwork(**dict[str, Any](cptn, runs=runs)) if cptn else None
         self.register_buffer("scale", torch.ones(runs, 1, 1))
 
     def forward(self, conditions: Tensor, noise: Tensor) -> Tensor:

@@ -63,7 +63,8 @@ def read_annotations(root: Path, files: Sequence[Path], media: Sequence[Path]) -
 
 
 def _read_table(path: Path, owners: dict[str, list[Path]], notes: Annotations) -> None:
-    unmatched, columns = [], set()
+    unmatched: list[str] = []
+    columns: set[str] = set()
     for number, cells in _json_rows(path) if path.suffix.lower() == ".jsonl" else _csv_rows(path):
         row = {re.sub(r"[\s_]", "", key.lower()): value for key, value in cells.items()}
         columns |= row.keys()

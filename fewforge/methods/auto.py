@@ -43,7 +43,8 @@ class Auto(Method):
     """
 
     def __init__(self, generators: Mapping[str, Any] | None = None, without: Collection[str] = ()) -> None:
-        self.generator, self.without = (generators or {}).get("contrastive"), without
+        self.generator: Any = (generators or {}).get("contrastive")
+        self.without = without
         self.used = torch.tensor([name not in without for name in EXPERTS])
         self.gaussian: Gaussian | None = None
         self.folds: list[Fold] = []

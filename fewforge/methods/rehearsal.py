@@ -62,7 +62,7 @@ class Fold:
     """Base rows, centred and reduced, with some classes held out.
 
     Args:
-        learned: From (N, K, T) captions to the (N, d) features that a generator suggests, if one never saw these classes.
+        learned: From (N, K, T) captions to the (N, d) features of a generator that never saw the held classes.
     """
 
     def __init__(

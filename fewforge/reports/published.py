@@ -83,7 +83,7 @@ def _table(
             row += [
                 None if our is None else round(our, digits),
                 their,
-                None if None in (our, their) else round(our - their, digits),
+                None if our is None or their is None else round(our - their, digits),
             ]
         rows.append(row)
     columns = [f"{metric} {side}" for metric in metrics for side in ("ours", "paper", "difference")]
