@@ -6,6 +6,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from fewforge.allocator import keep_freed_memory
 from fewforge.errors import InputError
 
 LIGHTNING_COMMANDS = {
@@ -40,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see `fewforge COMMAND --help`")
     command = parser.parse_args(argv[:1] or ["--help"]).command
 
+    keep_freed_memory()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fewforge").setLevel(logging.INFO)
     module, arguments = ("stage", argv) if command in LIGHTNING_COMMANDS else (command, argv[1:])

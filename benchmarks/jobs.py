@@ -1,16 +1,13 @@
 """Each job of the speed benchmark, for fewforge (`ours`) or its peer.
 
 A job returns its seconds, a figure that both sides must agree on, and the multiply-adds that the plain way needs.
+One that starts a process adds that process's peak memory.
 Imports and reading feature files are not timed, except in the jobs that start a process.
 """
 
-import json
 import shutil
-import subprocess
-import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import torch
 from PIL import Image
@@ -19,6 +16,7 @@ from pytorch_lightning import Callback
 import cli
 from benchmarks import plain
 from benchmarks.photos import data_folder
+from benchmarks.processes import measured
 from commands.experiments import CONFIGS
 from commands.stage import StageCLI, quieten_lightning
 from fewforge import Classifier
@@ -215,12 +213,9 @@ def extract(kind, ours, scratch):
 
 
 def process(*words):
-    """The best of three cold processes, and what the last printed."""
-    runs = [
-        timed(lambda: subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, check=True))
-        for _ in range(3)
-    ]
-    return min(seconds for seconds, _ in runs), runs[-1][1].stdout
+    """The best seconds of five cold processes, with its peak memory and the lines that it printed."""
+    seconds, (memory, lines) = min(timed(lambda: measured(*words)) for _ in range(5))
+    return seconds - min(timed(lambda: measured("-S", "-c", ""))[0] for _ in range(3)), memory, lines
 
 
 def classify(ours, scratch):
@@ -233,12 +228,13 @@ def classify(ours, scratch):
         if ours
         else [plain.__file__, DEFAULT_BACKBONE, scratch / "means.pt"]
     )
-    seconds, printed = process(*words, paths[4])
-    return seconds, 100.0 * any(line.startswith(paths[4].parent.name) for line in printed.splitlines()), 23_600_000_000
+    seconds, memory, lines = process(*words, paths[4])
+    return seconds, 100.0 * any(line.startswith(paths[4].parent.name) for line in lines), 23_600_000_000, memory
 
 
 def show_help(ours, scratch):
-    return process(*([cli.__file__, "pipeline", "--help"] if ours else ["-c", "import torch"]))[0], None, None
+    seconds, memory, _ = process(*([cli.__file__, "pipeline", "--help"] if ours else ["-c", "import torch"]))
+    return seconds, None, None, memory
 
 
 # Each job with its target ratio, and how far its two figures may differ. Losses differ with the random numbers too.
@@ -259,9 +255,3 @@ JOBS = {
     "classify, cold": (classify, 3, 0),
     "--help": (show_help, 2, None),
 }
-
-if __name__ == "__main__":
-    name, side, scratch = sys.argv[1:]
-    from benchmarks.jobs import JOBS  # By its own name, so that LightningCLI finds the same Stopwatch.
-
-    Path(scratch, "result.json").write_text(json.dumps(JOBS[name][0](side == "ours", Path(scratch))))

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 import cli
-from benchmarks.speed import measured
+from benchmarks.processes import measured
 from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
 
-LEARN_BASE = "import sys, numpy, fewforge; f = numpy.load(sys.argv[1]); fewforge.Classifier(None).learn_base(f['features'], f['labels'])"
+LEARN_BASE = "import sys, numpy, fewforge; f = numpy.load(sys.argv[1]); "
+LEARN_BASE += "fewforge.Classifier(None).learn_base(f['features'], f['labels'])"
 
 
 def main():
@@ -36,7 +37,7 @@ def main():
                 "score": [cli.__file__, "score", model, file],
             }
             for job, words in jobs.items():
-                start, memory = time.perf_counter(), measured(*words)
+                start, memory = time.perf_counter(), measured(*words)[0]
                 rows.setdefault(job, []).extend([f"{time.perf_counter() - start:.1f}", f"{memory:.1f}"])
                 print(job, *rows[job], file=sys.stderr)
     print_table(

@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -11,30 +9,26 @@ from pathlib import Path
 import torch
 
 from benchmarks.jobs import JOBS, timed
+from benchmarks.processes import measured
 from fewforge.hardware import best_device, fast_dtype, fast_linear
 from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
 
-
-def measured(*words, **environment):
-    """Run Python, and return its peak memory in GiB."""
-    # These settings would hold scikit-learn to an old kernel.
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("OPENBLAS")}
-    with tempfile.TemporaryFile("w+") as log:
-        child = subprocess.Popen(
-            [sys.executable, *map(str, words)], env=inherited | environment, stdout=log, stderr=log
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(log.read())
-    return usage.ru_maxrss / 2**20
+ONE_SIDE = """
+import json, pathlib, sys
+from fewforge.allocator import keep_freed_memory
+name, ours, scratch = sys.argv[1], sys.argv[2] == "ours", pathlib.Path(sys.argv[3])
+if ours:
+    keep_freed_memory()  # As the command line does.
+from benchmarks.jobs import JOBS
+(scratch / "result.json").write_text(json.dumps(JOBS[name][0](ours, scratch)))
+"""
 
 
 def run_side(name, side):
     with tempfile.TemporaryDirectory() as scratch:
-        memory = measured("-m", "benchmarks.jobs", name, side, scratch, FEWFORGE_CACHE=scratch)
-        return *json.loads(Path(scratch, "result.json").read_text()), memory
+        memory, _ = measured("-c", ONE_SIDE, name, side, scratch, FEWFORGE_CACHE=scratch)
+        return (*json.loads(Path(scratch, "result.json").read_text()), memory)[:4]
 
 
 def product_rate():

@@ -1,6 +1,7 @@
 """`fit`, `validate`, `test` and `predict`: LightningCLI for any one stage."""
 
 import logging
+import os
 import re
 import sys
 import warnings
@@ -115,6 +116,8 @@ class StageCLI(LightningCLI):
             trainer.precision = "bf16-mixed" if has_fast_bf16(device) else "32-true"
         if trainer.accelerator == "auto":
             trainer.accelerator = best_device().type
+        if trainer.accelerator == "cpu":  # Lightning's setting makes every optimizer step look for a GPU driver again.
+            os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK", None)
         # One spelling for each value, so that another does not make the stage stale.
         trainer.precision = PRECISIONS.get(str(trainer.precision), trainer.precision)
         trainer.devices = int(trainer.devices) if str(trainer.devices).isdigit() else trainer.devices

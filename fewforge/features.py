@@ -199,6 +199,8 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 def finite_floats(name: str, values: Any) -> Tensor:
     array = values.detach().float().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+    if array.dtype == np.float16 and array.flags.writeable and array.flags.c_contiguous:
+        array = torch.from_numpy(array).float().numpy()  # NumPy takes ten times as long.
     if array.dtype.kind not in "fiub" or array.ndim == 0:
         raise InputError(f"{name} must be an array of numbers.")
     with np.errstate(over="ignore"):

@@ -111,7 +111,7 @@ class ProtoGAN(StackedStage):
 
     def training_step(self, batch: Tensor) -> None:
         """`batch` holds (R, critic steps + 1, B) rows. The last B serve the generator."""
-        for_generator, for_critic = self.optimizers()  # type: ignore[misc,attr-defined]
+        for_generator, for_critic = self.optimizers()  # type: ignore[attr-defined]
         steps, size = batch.shape[1] - 1, batch.shape[2]
         real, labels = look_up(self.features, batch), look_up(self.labels, batch)
         if self.condition == "sample":

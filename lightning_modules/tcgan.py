@@ -44,7 +44,7 @@ class TcGAN(TrainedStage):
         self.base = base = self.data.training_set(run)
         text_width = base.text.shape[2]
         self.seed_weights(run)
-        self.generator = CaptionToFeature(text_width, base.width, self.body)
+        self.generator = CaptionToFeature(text_width, base.width, self.body).to(memory_format=torch.channels_last)
         self.discriminator = Discriminator(text_width, base.width, len(base.classes))
         self.exported = TextGenerator(text_width, base.width, self.body, self.snapshots).requires_grad_(False)
         for name, values in (("text", base.text[base.text.any(2)]), ("feature", base.features)):
@@ -59,7 +59,7 @@ class TcGAN(TrainedStage):
         self.labels = self.base.labels.to(self.device)
 
     def training_step(self, batch: Tensor) -> None:
-        for_generator, for_discriminator = self.optimizers()  # type: ignore[misc,attr-defined]
+        for_generator, for_discriminator = self.optimizers()  # type: ignore[attr-defined]
         rows, rng = batch[0, 0], self.rngs[0]
         real, labels = self.features[rows], self.labels[rows]
         text = self.text[rows, torch.multinomial(self.present[rows], 1, generator=rng)[:, 0]]
