@@ -12,8 +12,8 @@ from fewforge.class_names import name_vectors
 from fewforge.extraction import extract_items
 from fewforge.features import FeatureSet
 from fewforge.methods.auto import Auto
-from fewforge.methods.kernel import EXPERTS, shot_terms
-from fewforge.methods.rehearsal import Episode, fit_weights
+from fewforge.methods.experts import EXPERTS
+from fewforge.methods.weighting import Episode, class_terms, fit_weights
 from fewforge.text import encode_captions
 
 
@@ -89,7 +89,7 @@ def main() -> None:
                 episodes.append(
                     Episode(
                         torch.stack([head_scores(taught, queries, unit) for unit in units], 2),
-                        shot_terms(taught.counts),
+                        class_terms(taught.counts),
                         targets,
                         0,
                     )

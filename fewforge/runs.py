@@ -105,7 +105,7 @@ class RunScore:
 
 def runs_at_once(data: FeatureSet) -> int:
     """How many runs to score together, so that their copies of the features stay small."""
-    return max(1, min(10, 2**26 // data.features.numel()))
+    return max(1, min(5, 2**26 // data.features.numel()))
 
 
 def score_runs(

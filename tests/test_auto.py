@@ -11,7 +11,8 @@ from fewforge.generators.gaussian import GaussianGenerator
 from fewforge.generators.protogan import ProtoGenerator
 from fewforge.generators.tcgan import TextGenerator
 from fewforge.methods.auto import Auto
-from fewforge.methods.kernel import RIDGE, Experts
+from fewforge.methods.experts import RIDGE, Experts, Taught
+from fewforge.methods.kernel import Kernel
 from fewforge.methods.rehearsal import held_out_classes
 from tests import samples
 
@@ -97,9 +98,19 @@ def test_kernel_experts_equal_their_formulas():
     torch.manual_seed(0)
     points, labels = torch.randn(6, 9), torch.tensor([0, 1, 1, 2, 2, 2])
     gram, members = points @ points.T, torch.eye(3)[labels]
-    experts = Experts.fit(torch.randn(3, 4), torch.zeros(3), gram, labels)
+    experts = Experts.fit(torch.randn(3, 4), torch.zeros(3), gram.clone(), labels)
     torch.testing.assert_close(experts.means.T @ points, torch.nn.functional.normalize(members.T @ points))
     torch.testing.assert_close((gram + RIDGE * torch.eye(6)) @ experts.ridge, members, atol=1e-4, rtol=0)
+
+
+def test_the_joint_fit_by_blocks_equals_one_fit():
+    data = samples.captioned_features(classes=6)
+    data = replace(data, features=torch.nn.functional.normalize(data.features))
+    kernel = Kernel.learn(data, torch.tensor(1.5))
+    seen, novel, whole = (
+        Taught(data.take(torch.arange(*ends)), kernel, 999) for ends in ((0, 96), (96, 144), (0, 144))
+    )
+    torch.testing.assert_close(vars(novel.experts(seen)[0]), vars(whole.experts()[0]), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -12,20 +12,12 @@ from torch.nn import functional as F
 from fewforge.features import HUB_NAME, FeatureSet
 from fewforge.hardware import fast_linear
 from fewforge.methods.base import Head, Method, Scorer, Task
-from fewforge.methods.kernel import EXPERTS, SHARPNESS, Experts, Kernel, KernelHead, products
+from fewforge.methods.experts import EXPERTS, Experts, Taught, blend
+from fewforge.methods.kernel import SHARPNESS, Kernel, KernelHead, products
 from fewforge.methods.products import MAX_TABLE_ROWS
-from fewforge.methods.rehearsal import (
-    Fold,
-    Settings,
-    balance,
-    blend,
-    choose_settings,
-    class_terms,
-    fit_weights,
-    held_out_classes,
-    hint_vectors,
-)
+from fewforge.methods.rehearsal import Fold, Settings, choose_settings, held_out_classes, hint_vectors
 from fewforge.methods.space import Gaussian, plain_space, reduction, spread, spread_rows
+from fewforge.methods.weighting import balance, class_terms, fit_weights
 
 MOST_BASE_ROWS = 24_000
 MOST_EXAMPLES = 6000
@@ -48,6 +40,7 @@ class Auto(Method):
         self.used = torch.tensor([name not in without for name in EXPERTS])
         self.gaussian: Gaussian | None = None
         self.folds: list[Fold] = []
+        self._seen: tuple[FeatureSet, Taught] | None = None
         self.settings, self.weights = Settings(), USUAL_WEIGHTS * self.used
 
     def learn_base(self, base: FeatureSet) -> None:
@@ -111,37 +104,30 @@ class Auto(Method):
         return hint_vectors(torch.stack([ridge, learned]), self.projection, self.settings)
 
     def fit(self, shots: FeatureSet, seen: FeatureSet | None = None) -> Head:
-        parts, first = [part for part in (seen, shots) if part], len(seen.classes) if seen else 0
         space = self.space if self.gaussian else plain_space(shots)
-        embedded = [replace(part, features=space(part.features), text=None) for part in parts]
-        vectors, counts = embedded[-1].features, torch.cat([part.counts for part in parts])
-        weights = class_terms(counts, first) @ self.joint_weights if seen else class_terms(counts, None) @ self.weights
+        vectors, first = space(shots.features), len(seen.classes) if seen else 0
+        counts = torch.cat([seen.counts, shots.counts]) if seen else shots.counts
+        weights = class_terms(counts, first) @ (self.joint_weights if seen else self.weights)
         if self.gaussian:
             kernel = self.kernel
         else:  # Cosines are uncentred, so their scale comes from the examples.
-            scale = 1 / spread(torch.cat([part.features for part in embedded]))
+            scale = 1 / spread(torch.cat([space(seen.features), vectors]) if seen else vectors)
             kernel = Kernel.plain(vectors.shape[1], PLAIN_SHARPNESS * scale)
             weights[:, 0] *= scale
-        embedded[-1] = replace(
-            embedded[-1], features=blend(vectors, self._hints(shots, vectors), shots.counts[shots.labels])
+        if seen and not (self._seen and self._seen[0] is seen and self._seen[1].kernel is kernel):
+            self._seen = seen, Taught(replace(seen, features=space(seen.features), text=None), kernel, MOST_EXAMPLES)
+        taught = Taught(
+            replace(shots, features=vectors, text=None),
+            kernel,
+            MOST_EXAMPLES // (2 if seen else 1),
+            self._hints(shots, vectors),
         )
-        centres = torch.cat([part.class_means() for part in embedded])
-        crowding = F.pad(shots.class_means(kernel.crowding(vectors)[:, None])[:, 0], (first, 0))
-        kept = [
-            spread_rows(
-                part, max(len(part.classes), MOST_EXAMPLES * len(part) // sum(map(len, parts)), min(len(part), 1000))
-            )
-            for part in embedded
-        ]
-        points = kernel.points(F.normalize(torch.cat([part.features for part in kept]), dim=1))
-        labels = torch.cat([*(part.labels for part in kept[:-1]), kept[-1].labels + first])
-        prototypes, coefficients, bias = Experts.fit(centres, crowding, kernel(points, points), labels).weighted(
-            weights
-        )
+        experts, examples = taught.experts(self._seen[1] if seen and self._seen else None)
+        prototypes, coefficients, bias = experts.weighted(weights)
         return KernelHead(
             **vars(space),
             **vars(kernel),
-            examples=points,
+            examples=examples,
             prototypes=prototypes,
             coefficients=coefficients.contiguous(),
             bias=bias,
@@ -155,7 +141,7 @@ class Auto(Method):
         moved, asked = blend(vectors, hints, task.shot), self.kernel.points(vectors)
         taught = self.kernel.points(F.normalize(moved, dim=1)) if hints.any() else asked
         labels = torch.arange(task.way).repeat_interleave(task.shot)
-        weights = class_terms(torch.full((task.way,), task.shot), None) @ self.weights
+        weights = class_terms(torch.full((task.way,), task.shot)) @ self.weights
 
         def fit(support: Tensor, gram: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             return Experts.fit(F.embedding(support, moved).mean(2), crowding[support].mean(2), gram, labels).weighted(

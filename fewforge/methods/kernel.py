@@ -1,11 +1,10 @@
-"""The scores that `auto` adds up: prototypes, a correction for crowded regions, and two kernel classifiers."""
+"""The similarity that `auto` learns from base classes, and the classifier that it fits with it."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from fewforge.features import FeatureSet
 from fewforge.hardware import fast_linear
@@ -17,9 +16,7 @@ SHARPNESS = 1.5
 LANDMARKS = 1500
 NUISANCE_RANK = 256
 NUISANCE_RIDGE = 0.3
-RIDGE = 0.05
 NEIGHBOURS = 15
-EXPERTS = ("prototype", "crowding", "kernel mean", "kernel ridge", "constant")
 
 
 def products(left: Tensor, right: Tensor) -> Tensor:
@@ -90,56 +87,6 @@ class Kernel:
         return torch.cat(
             [fast_linear(part, self.landmarks).topk(NEIGHBOURS).values.mean(1) for part in vectors.split(8192)]
         )
-
-
-@dataclass
-class Experts:
-    """What each of `EXPERTS` needs to score C classes with S examples. Leading dimensions count episodes.
-
-    Attributes:
-        prototypes: (..., C, d) unit vectors.
-        crowding: (..., C).
-        means: (..., S, C) the weights of the examples in each class's unit mean in the kernel's space.
-        ridge: (..., S, C) their weights in kernel ridge regression on the class.
-    """
-
-    prototypes: Tensor
-    crowding: Tensor
-    means: Tensor
-    ridge: Tensor
-
-    @classmethod
-    def fit(cls, centres: Tensor, crowding: Tensor, gram: Tensor, labels: Tensor) -> Self:
-        """From (..., C, d) class centres, (..., C) mean crowding, the (..., S, S) kernel, and (S,) labels."""
-        members = F.one_hot(labels, centres.shape[-2]).float()
-        lengths = centres.norm(dim=-1, keepdim=True).clamp(min=1e-8)
-        sums = gram.new_zeros(*gram.shape[:-2], *members.T.shape).index_add_(-2, labels, gram)
-        means = members * (sums.mT * members).sum(-2, keepdim=True).clamp(min=1e-8).rsqrt()
-        loaded = gram.clone()
-        loaded.diagonal(dim1=-2, dim2=-1).add_(RIDGE)
-        ridge = torch.cholesky_solve(members.expand_as(means), torch.linalg.cholesky_ex(loaded).L)
-        return cls(centres / lengths, crowding / lengths[..., 0], means, ridge)
-
-    def scores(self, queries: Tensor, similarities: Tensor) -> Tensor:
-        """(Q, d) vectors and their (Q, S) kernel with the examples to (Q, C, experts)."""
-        columns = (
-            queries @ self.prototypes.T,
-            self.crowding,
-            similarities @ self.means,
-            similarities @ self.ridge,
-            torch.ones(()),
-        )
-        return torch.stack(torch.broadcast_tensors(*columns), -1)
-
-    def weighted(self, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """With (C, experts) weights: (..., C, d) for vectors, (..., C, S) for the kernel, and a (..., C) bias."""
-        coefficients = self.means * weights[:, 2] + self.ridge * weights[:, 3]
-        return self.prototypes * weights[:, :1], coefficients.mT, self.crowding * weights[:, 1] + weights[:, 4]
-
-
-def shot_terms(counts: Tensor) -> Tensor:
-    """(C, 2): every weight is a + b / shots, so one set of weights serves classes of any size."""
-    return torch.stack([torch.ones(len(counts)), 1 / counts], 1)
 
 
 @dataclass

@@ -10,8 +10,10 @@ from torch.nn import functional as F
 
 from fewforge.features import FeatureSet, Label
 from fewforge.hardware import fast_linear
-from fewforge.methods.kernel import SHARPNESS, Experts, Kernel, shot_terms
-from fewforge.methods.space import Gaussian, spread_rows
+from fewforge.methods.experts import Taught, blend
+from fewforge.methods.kernel import SHARPNESS, Kernel
+from fewforge.methods.space import Gaussian
+from fewforge.methods.weighting import Episode, class_terms
 from fewforge.seeding import random_stream
 
 FOLDS = 3
@@ -51,11 +53,6 @@ def held_out_classes(base: FeatureSet) -> list[list[Label]]:
         return []
     usable = usable[torch.randperm(len(usable), generator=random_stream("rehearsal folds"))]
     return [[base.classes[index] for index in usable[fold::FOLDS][:MOST_HELD_CLASSES]] for fold in range(FOLDS)]
-
-
-def blend(vectors: Tensor, hints: Tensor, counts: Tensor | int) -> Tensor:
-    """Move (N, d) shots along their captions' hints, by less as their classes' (N,) shot counts grow."""
-    return vectors + hints * torch.as_tensor(counts).float()[..., None] ** -0.6
 
 
 class Fold:
@@ -138,60 +135,41 @@ class Fold:
             total += float(ranks.float().pow(-2).sum() / max(1, len(ranks)))
         return total
 
-    def episodes(self, settings: Settings, with_seen: bool, shots: Sequence[int]) -> Iterator["Episode"]:
+    def episodes(self, settings: Settings, with_seen: bool, shots: Sequence[int]) -> Iterator[Episode]:
         """One episode for each shot count, where 0 mixes counts. `with_seen` adds the other base classes as answers."""
-        known, tests = self.gaussian.rows, None
-        if with_seen:
-            known, tests = self._hold_out_rows(known)
-        known = replace(known, features=self.embed(settings, known)[0], text=None)
+
+        def embedded(rows: FeatureSet) -> FeatureSet:
+            return replace(rows, features=self.embed(settings, rows)[0], text=None)
+
+        known, tests = self._hold_out_rows(self.gaussian.rows) if with_seen else (self.gaussian.rows, None)
+        known, novel = embedded(known), self.all_novel if with_seen else self.novel
         kernel = Kernel.learn(known, torch.tensor(SHARPNESS))
-        novel = self.all_novel if with_seen else self.novel
-        vectors, hints = self.embed(settings, novel, self._suggestions(novel) if with_seen else self.suggested)
-        crowding, points = kernel.crowding(vectors), kernel.points(vectors)
-        first = len(known.classes) if with_seen else 0
+        hints = self.embed(settings, novel, self._suggestions(novel) if with_seen else self.suggested)[1]
+        novel, seen, first = embedded(novel), None, 0
         if tests is not None:
-            examples = spread_rows(known, SEEN_EXAMPLES)
-            seen_points, test_points = kernel.points(examples.features), kernel.points(self.embed(settings, tests)[0])
-            seen_gram = kernel(seen_points, seen_points)
+            seen, first = Taught(known, kernel, SEEN_EXAMPLES), len(known.classes)
+            tests = embedded(tests.take(torch.randperm(len(tests), generator=self.rng)[: 2 * QUERIES]))
+            test_targets = torch.tensor([known.classes.index(name) for name in tests.classes])[tests.labels]
         for shot in shots:
             mixed = 2 ** torch.randint(4, novel.counts.shape, generator=self.rng)
-            support, mask = self._support(novel, torch.full_like(mixed, shot) if shot else mixed)
-            queries = mask.nonzero()[:, 0]
-            queries = queries[torch.randperm(len(queries), generator=self.rng)[:QUERIES]]
+            support, allowed = self._support(novel, torch.full_like(mixed, shot) if shot else mixed)
+            queries = allowed.nonzero()[torch.randperm(int(allowed.sum()), generator=self.rng)[:QUERIES], 0]
             if not len(queries):
                 continue
-            taught = novel.take(support)
-            moved = blend(vectors[support], hints[support], taught.counts[taught.labels])
-            centres = taught.class_means(moved)
-            crowds, counts, labels = (
-                taught.class_means(crowding[support, None])[:, 0],
-                taught.counts,
-                taught.labels + first,
-            )
-            asked, targets, stored = (
-                points[queries],
-                novel.labels[queries] + first,
-                kernel.points(F.normalize(moved, dim=1)),
-            )
-            gram = kernel(stored, stored)
+            taught = Taught(novel.take(support), kernel, len(support), hints[support])
+            vectors, targets, counts = novel.features[queries], novel.labels[queries] + first, taught.counts
             if tests is not None:
-                across = kernel(seen_points, stored)
-                gram = torch.cat([torch.cat([seen_gram, across], 1), torch.cat([across.T, gram], 1)])
                 picked = torch.randperm(len(tests), generator=self.rng)[:QUERIES]
-                seen_targets = torch.tensor([known.classes.index(name) for name in tests.classes])[tests.labels[picked]]
-                centres, crowds = torch.cat([known.class_means(), centres]), F.pad(crowds, (first, 0))
-                counts, labels = torch.cat([known.counts, counts]), torch.cat([examples.labels, labels])
-                asked, targets, stored = (
-                    torch.cat([test_points[picked], asked]),
-                    torch.cat([seen_targets, targets]),
-                    torch.cat([seen_points, stored]),
+                vectors, targets = (
+                    torch.cat([tests.features[picked], vectors]),
+                    torch.cat([test_targets[picked], targets]),
                 )
-            scores = Experts.fit(centres, crowds, gram, labels).scores(
-                asked[:, : vectors.shape[1]], kernel(asked, stored)
-            )
-            yield Episode(scores, class_terms(counts, first if with_seen else None), targets, first)
+                counts = torch.cat([known.counts, counts])
+            experts, examples = taught.experts(seen)
+            scores = experts.scores(vectors, kernel(kernel.points(vectors), examples))
+            yield Episode(scores, class_terms(counts, first), targets, first)
 
-    def _hold_out_rows(self, rows: FeatureSet) -> tuple[FeatureSet, FeatureSet | None]:
+    def _hold_out_rows(self, rows: FeatureSet) -> tuple[FeatureSet, FeatureSet]:
         """Keep a sixth of each class's sources as seen queries, of at most `MOST_HELD_CLASSES * 2` classes."""
         rows = rows.take(rows.rows_of(torch.randperm(len(rows.classes), generator=self.rng)[: 2 * MOST_HELD_CLASSES]))
         tested = torch.zeros(len(rows), dtype=torch.bool)
@@ -209,28 +187,6 @@ def hint_vectors(suggested: Tensor, projection: Tensor, settings: Settings) -> T
     """(2, N, d) suggested features to (N, d) weighted directions in the space."""
     directions = F.normalize(fast_linear(suggested, projection), dim=2)
     return settings.text * directions[0] + settings.learned * directions[1]
-
-
-def class_terms(counts: Tensor, seen: int | None) -> Tensor:
-    """(C, terms). Beside the first `seen` classes, novel ones get weights of their own."""
-    terms = shot_terms(counts)
-    if seen is None:
-        return terms
-    novel = (torch.arange(len(counts)) >= seen)[:, None]
-    return torch.cat([terms * novel, ~novel], 1)
-
-
-@dataclass(frozen=True)
-class Episode:
-    """(Q, C, experts) scores, (C, terms) of the classes, (Q,) targets, and how many classes are seen."""
-
-    scores: Tensor
-    terms: Tensor
-    targets: Tensor
-    seen: int
-
-    def logits(self, weights: Tensor) -> Tensor:
-        return (self.scores * (self.terms @ weights)).sum(2)
 
 
 def choose_settings(folds: Sequence[Fold], use_text: bool) -> Settings:
@@ -255,59 +211,3 @@ def choose_settings(folds: Sequence[Fold], use_text: bool) -> Settings:
             settings.shrinkage * MEMORISED_SHRINKAGE, settings.floor, settings.text * more, settings.learned * more
         )
     return settings
-
-
-def fit_weights(episodes: Sequence[Episode], prior: Tensor, used: Tensor, pull: float = 0.05) -> Tensor:
-    """The (terms, experts) weights that best predict the episodes, by Newton's method. Their size is the temperature.
-
-    Args:
-        prior: Where the weights stay when episodes say little.
-        used: (experts,) false for those that get no weight.
-        pull: How strongly the prior holds.
-    """
-    weights = (prior * used).flatten().double()
-    # Every class counts alike, although an episode has as many seen queries as novel ones.
-    shares = [torch.where(e.targets < e.seen, e.seen / max(1, len(e.terms) - e.seen), 1.0) for e in episodes]
-    inputs = [(e.terms[:, :, None] * (e.scores * used)[:, :, None]).flatten(2) for e in episodes]
-    start = weights.clone()
-
-    def loss(candidate: Tensor) -> float:
-        losses = (
-            F.cross_entropy(x @ candidate.float(), e.targets, reduction="none") @ share
-            for x, e, share in zip(inputs, episodes, shares, strict=True)
-        )
-        return float(sum(losses) + pull * (candidate - start).square().sum() / 2)
-
-    current = loss(weights)
-    for _ in range(12):
-        slope, curvature = pull * (weights - start), pull * torch.eye(len(weights), dtype=torch.float64)
-        for x, episode, share in zip(inputs, episodes, shares, strict=True):
-            chances = (x @ weights.float()).softmax(1)
-            centred = x - (chances[:, None] @ x)
-            slope -= share @ centred[torch.arange(len(x)), episode.targets]
-            scaled = centred.mul_((chances * share[:, None]).sqrt()[..., None]).flatten(0, 1)
-            curvature += scaled.T @ scaled
-        step = torch.linalg.solve(curvature, slope)
-        while (improved := loss(weights - step)) > current and step.abs().max() > 1e-3:
-            step = step / 2
-        weights, gain, current = weights - step, current - improved, improved
-        if gain < 1e-4 * current:
-            break
-    return weights.float().view_as(prior)
-
-
-def balance(episodes: Sequence[Episode], weights: Tensor) -> Tensor:
-    """Move the novel classes' constant, a + b / shots, to where the harmonic mean of seen and novel accuracy peaks."""
-    offsets = torch.cartesian_prod(*[torch.linspace(-3, 3, 25)] * 2)
-    merits = torch.zeros(len(offsets))
-    for episode in episodes:
-        logits, is_seen = episode.logits(weights), episode.targets < episode.seen
-        seen, novel = logits[:, : episode.seen].max(1), logits[:, episode.seen :].max(1)
-        shifts = offsets @ episode.terms[episode.seen + novel.indices, :2].T
-        says_novel = (2 * (novel.values + shifts - seen.values)).sigmoid()  # Soft, so that the peak is not noise.
-        on_seen = ((1 - says_novel) * (seen.indices == episode.targets))[:, is_seen].mean(1)
-        on_novel = (says_novel * (novel.indices + episode.seen == episode.targets))[:, ~is_seen].mean(1)
-        merits += 2 * on_seen * on_novel / (on_seen + on_novel + 1e-9)
-    moved = weights.clone()
-    moved[:2, -1] += offsets[(merits - 1e-4 * offsets.square().sum(1)).argmax()]
-    return moved

@@ -57,7 +57,7 @@ def plain_space(rows: FeatureSet) -> Space:
 
 def spread(vectors: Tensor) -> Tensor:
     """One minus the mean cosine between two different unit vectors."""
-    return vectors.var(0).sum().clamp(min=1e-4) if len(vectors) > 1 else torch.tensor(1.0)
+    return vectors.var(0).sum().clamp(min=1e-3) if len(vectors) > 1 else torch.tensor(1.0)
 
 
 def spread_rows(rows: FeatureSet, most: int) -> FeatureSet:
