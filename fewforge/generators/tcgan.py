@@ -31,6 +31,9 @@ class CaptionToFeature(nn.Module):
             layers += [nn.ConvTranspose2d(64, 32, 4, 2, 1), nn.LeakyReLU(LEAK)]
             layers += [nn.ConvTranspose2d(32, 16, 4, 2, 1), nn.LeakyReLU(LEAK), nn.Flatten()]
         self.body = nn.Sequential(*layers, nn.Linear(1024, width))
+        for layer in layers:
+            if isinstance(layer, nn.ConvTranspose2d):  # He's rule, for the 2 x 2 inputs that reach each output.
+                nn.init.uniform_(layer.weight, -(bound := (6 / (4 * layer.in_channels)) ** 0.5), bound)
 
     def forward(self, text: Tensor, random: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(B, T) text and (B, 228) normal values to (B, D) features, and the condition's mean and log-variance."""
@@ -85,12 +88,10 @@ class TextGenerator(Network):
         The noise is fixed for each snapshot and caption place, so an image's result depends on its captions alone.
         """
         captions = text.shape[1]
+        # Neighbouring places get opposite noise, which cancels most of it in the mean.
+        streams = [((-1) ** place, random_stream("caption", place // 2)) for place in range(captions)]
         random = torch.stack(
-            [
-                torch.randn(len(self.snapshots), RANDOM_WIDTH, generator=random_stream("caption", k))
-                for k in range(captions)
-            ],
-            1,
+            [sign * torch.randn(len(self.snapshots), RANDOM_WIDTH, generator=rng) for sign, rng in streams], 1
         )
         means = []
         for part in text.split(max(1, CAPTIONS_A_PASS // captions)):

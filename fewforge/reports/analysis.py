@@ -26,7 +26,7 @@ def analyse(pool: FeatureSet, multimodal: Prototypes, seed: int, items: Sequence
         episode = EpisodeSampler(pool, Task(way, 1, episodes=1, seed=seed))[0]
         shots, queries, targets = episode.support.flatten(), episode.queries[0], episode.targets[0]
         shown = torch.cat([(targets == place).nonzero()[:POINTS_A_CLASS, 0] for place in range(way)])
-        points = _tsne(torch.cat([pool.features[shots], blended[shots], pool.features[queries[shown]]]), seed)
+        points = _tsne(torch.cat([pool.features[shots], blended[shots]]), pool.features[queries[shown]], seed)
         analysis["tsne"][str(way)] = {"points": points, "classes": targets[shown].tolist()}
         if way == 5 and items and pool.text is not None:
             generated = multimodal.generator.embed(pool.text[shots, :1])
@@ -63,11 +63,20 @@ def _gain_by_shift(pool: FeatureSet, blended: Tensor, seed: int) -> list[float]:
     return (100 * torch.cat(gains).mean(0)).double().round(decimals=2).tolist()
 
 
-def _tsne(features: Tensor, seed: int) -> list[list[float]]:
+def _tsne(prototypes: Tensor, images: Tensor, seed: int) -> list[list[float]]:
+    """The prototypes' places, then the images'.
+
+    Within one t-SNE a class's two prototypes would sit on top of each other, as each is the other's nearest neighbour.
+    So each goes to the weighted mean of the images nearest to it.
+    """
     from sklearn.manifold import TSNE
 
-    tsne = TSNE(perplexity=min(30, len(features) // 4), max_iter=500, random_state=seed)
-    return tsne.fit_transform(F.normalize(features, dim=1).numpy()).astype(float).round(2).tolist()
+    images = F.normalize(images, dim=1)
+    tsne = TSNE(perplexity=min(30, len(images) // 4), max_iter=500, random_state=seed)
+    points = torch.from_numpy(tsne.fit_transform(images.numpy())).float()
+    nearness, nearest = (F.normalize(prototypes, dim=1) @ images.T).topk(5)
+    placed = ((30 * nearness).softmax(1)[..., None] * points[nearest]).sum(1)
+    return torch.cat([placed, points]).double().round(decimals=2).tolist()
 
 
 def _picture(item: Item) -> dict[str, Any]:

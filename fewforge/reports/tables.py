@@ -49,7 +49,9 @@ class Table:
 
 
 def shown(cell: Any) -> str:
-    return "" if cell is None else f"{cell:g}" if isinstance(cell, float) else str(cell)
+    if isinstance(cell, float):
+        return f"{cell:z.2f}" if cell == round(cell, 2) else f"{cell:.3f}"
+    return "" if cell is None else str(cell)
 
 
 def printable(text: str) -> str:
