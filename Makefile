@@ -16,7 +16,7 @@ KEYS = $(if $(call on,$(QUICK)),--quick) $(if $(DEVICES),--trainer.devices $(DEV
 	$(if $(PRECISION),--trainer.precision $(PRECISION)) $(if $(call on,$(WANDB)),--config wandb) $(ARGS)
 INPUTS = --data "$(DATA)" $(if $(FEATURES),--features "$(FEATURES)") $(if $(BACKBONE),--backbone "$(BACKBONE)")
 
-.PHONY: help install demo test lint stress benchmark accuracy dashboard reproduce jhmdb $(PAPER_TARGETS)
+.PHONY: help install demo test lint stress benchmark accuracy dashboard reproduce jhmdb image-folder video-folder $(PAPER_TARGETS)
 
 help:
 	@echo "install     create .venv"
@@ -30,6 +30,7 @@ help:
 	@echo "  a paper     multimodal protogan"
 	@echo "  a data set  $(DATA_SETS) jhmdb"
 	@printf "  a result    %s\n" $(IMAGE_RESULTS) $(VIDEO_RESULTS)
+	@echo "image-folder, video-folder  a paper's pipeline on the class folders in DATA"
 	@echo "These take DATA=dir FEATURES=dir OUT=dir QUICK=1 DEVICES=2 PRECISION=bf16-mixed WANDB=1 BACKBONE=name ARGS='--KEY VALUE'"
 
 install: $(READY)
@@ -68,3 +69,6 @@ $(PAPER_TARGETS): $(READY)
 
 jhmdb: $(READY)
 	$(CLI) pipeline jhmdb --data "$(firstword $(wildcard $(FEATURES)/jhmdb*.npz $(DATA)/videos/jhmdb) $(DATA)/jhmdb)" --out "$(OUT)/jhmdb" $(KEYS)
+
+image-folder video-folder: $(READY)
+	$(CLI) pipeline $@ --data "$(DATA)" --out "$(OUT)/$@" $(KEYS)

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -42,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     command = parser.parse_args(argv[:1] or ["--help"]).command
 
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows would fail on a class name in another script.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fewforge").setLevel(logging.INFO)
     module, arguments = ("stage", argv) if command in LIGHTNING_COMMANDS else (command, argv[1:])

@@ -18,7 +18,8 @@ from benchmarks import plain
 from benchmarks.photos import data_folder
 from benchmarks.processes import measured
 from commands.experiments import CONFIGS
-from commands.stage import StageCLI, quieten_lightning
+from commands.lightning_setup import quieten_lightning
+from commands.stage import StageCLI
 from fewforge import Classifier
 from fewforge.backbones import DEFAULT_BACKBONE
 from fewforge.evaluation import Evaluation

@@ -39,7 +39,7 @@ def main(argv: list[str]) -> None:
     listing = read_any(arguments.folder)
     name, features = arguments.backbone or DEFAULT_BACKBONE, None
     if keys:
-        from commands.stage import parse_trainer
+        from commands.lightning_setup import parse_trainer
         from lightning_modules.extraction import extract_on_ranks
 
         if (features := extract_on_ranks(parse_trainer(keys), name, arguments.frames, listing.items)) is None:

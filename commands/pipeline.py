@@ -44,10 +44,11 @@ def run(experiment: Experiment, out: Path) -> None:
     from pytorch_lightning.utilities import rank_zero_only
 
     from commands.stage import StageCLI
+    from datamodules.few_shot import FewShotData
     from fewforge.files import locked, read_json
     from fewforge.reports.terminal import print_results
 
-    shared: dict = {}
+    shared: dict[str, FewShotData] = {}
     stages: dict[str, StageCLI] = {}
 
     def prepare(name: str, needed_by: tuple[str, ...]) -> None:

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import sys
-import warnings
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,6 +16,7 @@ from pytorch_lightning.loggers import CSVLogger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from commands.lightning_setup import Parser, quieten_lightning
 from datamodules.few_shot import FewShotData
 from fewforge.errors import InputError
 from fewforge.files import locked, read_json, written_whole
@@ -42,17 +42,6 @@ RESULT_SETTINGS = (
     ),
 )
 PRECISIONS = {"bf16": "bf16-mixed", "16": "16-mixed", "32": "32-true"}
-
-
-class Parser(LightningArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options, allow_abbrev=False)
-
-    def error(self, message: str, ex: Exception | None = None) -> Any:
-        cause: BaseException | None = ex
-        while cause is not None and not isinstance(cause, InputError):
-            cause = cause.__cause__
-        raise cause or InputError(f"{message}\nCorrect the config, or see --help.")
 
 
 class StageCLI(LightningCLI):
@@ -255,31 +244,6 @@ class StageCLI(LightningCLI):
 
             has_results = not isinstance(self.model, TrainedStage) and self.subcommand in ("fit", "test")
             finish_run(cast(WandbLogger, self.trainer.loggers[-1]), self.folder, self.needs(), has_results)
-
-
-def parse_trainer(keys: list[str]) -> Trainer:
-    """A Trainer from `--trainer.KEY VALUE` arguments, for work that is no stage."""
-    quieten_lightning()
-    parser = Parser()
-    parser.add_lightning_class_args(Trainer, "trainer")
-    parser.set_defaults({"trainer.logger": False, "trainer.enable_progress_bar": False, "trainer.devices": 1})
-    return Trainer(**parser.instantiate_classes(parser.parse_args(keys)).trainer)
-
-
-def quieten_lightning() -> None:
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    for message in (
-        "LightningCLI's args parameter",
-        "The number of training batches",
-        ".*length of `.*` across ranks is zero",
-        ".*is deprecated, use `isinstance",
-        "Experiment logs directory",
-        "There is a wandb run already in progress",
-        "predict returned None",
-    ):
-        warnings.filterwarnings("ignore", message)
-    warnings.filterwarnings("ignore", "(?s).*(JsonargparseDeprecationWarning|will be removed in v5)")
 
 
 def _listed(value: Any) -> list[Any]:

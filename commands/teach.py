@@ -88,10 +88,10 @@ def read_examples(
         folders.check_filled()
     check_no_shared_files(items)
     counts, videos = Counter(item.label for item in items), sum(is_video(item.path) for item in items)
-    kinds = {"images": len(items) - videos, "videos": videos, "captions": sum(len(item.captions) for item in items)}
-    found = ", ".join(f"{count} {kind}" for kind, count in kinds.items() if count) or "no files"
+    kinds = {"image": len(items) - videos, "video": videos, "caption": sum(len(item.captions) for item in items)}
+    found = ", ".join(f"{count} {kind}" + "s" * (count > 1) for kind, count in kinds.items() if count) or "no files"
     listed = name_some((f"{name} ({count})" for name, count in counts.items()), 20)
-    print(printable(f"Found {found} in {len(counts)} {'base ' * is_base}classes: {listed}"))
+    print(printable(f"Found {found} in {len(counts)} {'base ' * is_base}class{'es' * (len(counts) != 1)}: {listed}"))
     new_and_empty = [name for name in folders.empty if name not in model.classes_.tolist()]
     if new_and_empty:
         print(printable(f"No examples, so known by name or description alone: {name_some(new_and_empty, 20)}"))

@@ -17,7 +17,7 @@ from fewforge.calibration import CrossValidation, Texts, fit_predictor
 from fewforge.class_names import name_vectors
 from fewforge.errors import InputError, name_some
 from fewforge.examples import anonymous, merged, plain_labels, without
-from fewforge.features import HUB_NAME, FeatureSet, Label
+from fewforge.features import HUB_NAME, FeatureSet, Label, check_same_encoder
 from fewforge.inputs import read_captions, read_inputs, to_features
 from fewforge.media.folders import source_groups
 from fewforge.methods import make_method
@@ -156,13 +156,9 @@ class Classifier:
 
     def check_backbone(self, rows: FeatureSet) -> None:
         """Refuse stored features that another network made. An untaught model takes theirs, if it is a public one."""
-        public = bool(HUB_NAME.fullmatch(rows.backbone))
-        if public and self.backbone is None and self._width() is None:
+        if HUB_NAME.fullmatch(rows.backbone) and self.backbone is None and self._width() is None:
             self.backbone = rows.backbone
-        if public and HUB_NAME.fullmatch(self.backbone or "") and rows.backbone != self.backbone:
-            raise InputError(
-                f"The model uses {self.backbone}, but the features come from {rows.backbone}. Extract them again."
-            )
+        check_same_encoder(self._network.name if self._network else self.backbone, rows.backbone)
 
     @property
     def network(self) -> Backbone:
@@ -287,6 +283,7 @@ class Classifier:
             rows = replace(x, features=self.transform(x.features))
             if rows.text is not None and self._text_encoder is None and rows.text_encoder:
                 self._text_encoder = rows.text_encoder, None
+            check_same_encoder(self._text_encoder and self._text_encoder[0], rows.text_encoder)
         else:
             inputs, labels = read_inputs(x), plain_labels(labels)
             if len(inputs) != len(labels):
@@ -317,7 +314,7 @@ class Classifier:
 
     def _encode_captions(self, texts: list[list[str]], is_base: bool) -> Tensor | None:
         if self._text_encoder is None:
-            reader = self._network.text_reader if self._network else None
+            reader = self._network.text_reader if self._network and not is_base else None
             if self._uses_captions() and not is_base:
                 log.warning(
                     "The captions are not used: the model learned from stored text vectors, whose encoder it lacks."

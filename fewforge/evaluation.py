@@ -9,7 +9,7 @@ import torch
 
 from fewforge.episodes import EpisodeSampler, episode_row, score_episodes
 from fewforge.errors import InputError, name_some
-from fewforge.features import FeatureSet
+from fewforge.features import FeatureSet, check_same_encoder
 from fewforge.methods import check_method, make_method
 from fewforge.methods.base import Task
 from fewforge.progress import progress
@@ -30,11 +30,11 @@ class Evaluation:
     def __post_init__(self) -> None:
         check_method(self.method, self.generators or {})
         self.trained_on: dict[str, Any] = next((network.provenance for network in (self.generators or {}).values()), {})
-        theirs, ours = self.trained_on.get("backbone"), self.data.backbone
-        if self.trained_on and (self.trained_on["width"] != self.data.width or (theirs and ours and theirs != ours)):
+        check_same_encoder(self.trained_on.get("backbone"), self.data.backbone)
+        check_same_encoder(self.trained_on.get("text_encoder"), self.data.text_encoder)
+        if (width := self.trained_on.get("width", self.data.width)) != self.data.width:
             raise InputError(
-                f"The model's generator takes {self.trained_on['width']}-wide features of {theirs or 'its backbone'}, "
-                f"but the file has {self.data.width}-wide ones of {ours or 'an unnamed backbone'}. Extract them alike."
+                f"The model takes {width}-wide features, but the file has {self.data.width}-wide ones. Extract them alike."
             )
 
     def split(self, run: int = 0) -> ClassSplit:

@@ -77,7 +77,7 @@ def encode_files(backbone: Backbone, files: Sequence[Path | Item]) -> list[Tenso
         for row, file in enumerate(files):
             path, box = (file.path, file.box) if isinstance(file, Item) else (file, None)
             if not path.is_file():
-                results[row] = UnreadableError(f"{path} does not exist.")
+                results[row] = UnreadableError(f"{path} is not a file.")
             elif (stored := cache.get(key := file_key(path, box))) is not None:
                 results[row] = torch.from_numpy(stored.copy())
             else:

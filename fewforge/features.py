@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 MAX_FILE_BYTES = 32 * 2**30
 
 HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+(\+[\w.-]+/[\w.-]+)*")
+TRAINED_NAME = "half-width ResNet-18, trained from scratch"
 
 Label = str | int
 
@@ -167,6 +168,16 @@ class FeatureSet:
             )
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
+
+
+def check_same_encoder(models: str | None, files: str) -> None:
+    """Refuse vectors of another network. Only hub names and trained encoders' names tell; others are free text."""
+    if (
+        models
+        and models != files
+        and all(HUB_NAME.fullmatch(name) or name.startswith(TRAINED_NAME) for name in (models, files))
+    ):
+        raise InputError(f"The model uses {models}, but the file's vectors come from {files}. Extract them again.")
 
 
 def caption_mean(vectors: Tensor, text: Tensor | None = None) -> Tensor:

@@ -6,6 +6,7 @@ import pytest
 
 from cli import COMMANDS, LIGHTNING_COMMANDS
 from fewforge import Classifier
+from fewforge.features import FeatureSet
 from tests import samples
 
 FORBIDDEN = {
@@ -43,6 +44,17 @@ def loaded_by(*command_lines):
         subprocess.run([sys.executable, "-c", script], cwd=samples.ROOT, capture_output=True, text=True, check=True)
         .stdout.splitlines()[-1]
         .split()
+    )
+
+
+def test_names_in_any_script_print_in_any_locale(tmp_path):
+    FeatureSet.from_arrays([[1, 0], [0, 1]], ["猫", "é"]).save(tmp_path / "rows.npz")
+    Classifier(None).teach([[1, 0], [0, 1]], ["猫", "é"]).save(tmp_path / "model")
+    assert (
+        ",猫,"
+        in samples.command(
+            "classify", tmp_path / "model", tmp_path / "rows.npz", "--csv", PYTHONIOENCODING="ascii"
+        ).stdout
     )
 
 

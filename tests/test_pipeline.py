@@ -238,3 +238,11 @@ def test_captions_are_cached_by_their_text(pictures, tiny_siglip, tmp_path):
     min(data.glob("*/000.txt")).write_text("red star\n")
     after = ImageTextData(path=str(data), backbone="", text_encoder=str(tiny_siglip)).text
     assert torch.equal(before[1:], after[1:]) and not torch.equal(before[0, 0], after[0, 0]) and not after[0, 1:].any()
+
+
+def test_odd_paths_and_several_image_runs(run, captioned_features, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(captioned_features, "[my] rows: é #1.npz")
+    run(*image_pipeline("[my] rows: é #1.npz", "2024", "--runs=2", "--model.batch_size=256"))
+    first, second = (weights_of(tmp_path / "2024", "tcgan", index)["snapshots.0.augmentation.bias"] for index in (0, 1))
+    assert not torch.equal(first, second) and len(results_of(tmp_path / "2024")) == 8

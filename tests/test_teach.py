@@ -9,6 +9,7 @@ from PIL import Image
 
 from fewforge import Classifier
 from fewforge.answers import answers
+from fewforge.networks.storage import load_network, save_network
 from fewforge.synthetic import draw_images, kinds, write_video
 from tests import samples
 from tests.samples import encoded, write
@@ -174,3 +175,11 @@ def test_feature_files_serve_as_folders(run, clip_features, tmp_path):
     run("teach", clip_features, "--out", tmp_path)
     assert run("score", tmp_path, clip_features, "--json").json()["accuracy"] > 99
     assert run("classify", tmp_path, clip_features, "--json").lines()[-1]["label"] == "action 013"
+
+
+def test_features_of_another_network_are_refused(run, folder, model, tmp_path):
+    other = load_network(next(model.glob("backbone-0.*")))
+    other.trunk[0].weight.neg_()
+    save_network(other, tmp_path / "other.safetensors")
+    run("extract", folder, "--out", tmp_path / "rows.npz", "--backbone", tmp_path / "other.safetensors")
+    assert "Extract them again" in run("classify", model, tmp_path / "rows.npz", status=2).err

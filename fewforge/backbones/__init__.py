@@ -45,9 +45,9 @@ class Backbone:
         if isinstance(name, str):
             is_path = Path(name.partition(":")[2] or name).expanduser().exists()
             name = [open_encoder(part.strip()) for part in ([name] if is_path else name.split("+"))]
-        if frames < 1:
-            raise InputError("The number of frames must be at least 1.")
-        self.encoders, self.frames = list(name), frames
+        if not name or frames not in range(1, 257):
+            raise InputError("A backbone needs a network, and between 1 and 256 frames a video.")
+        self.encoders, self.frames = list(name), int(frames)
         self.name = "+".join(encoder.name for encoder in self.encoders)
 
     @property
@@ -94,6 +94,7 @@ class Backbone:
                 raise InputError(f"{entry['name']} has changed since the model was taught. Restore it, or teach again.")
             steps = entry["preprocess"]
             encoder.preprocess = Preprocess(tuple(steps["resize"]), steps["crop"], steps["resample"])
-            encoder.revision, encoder.mean, encoder.std = entry["revision"], entry["mean"], entry["std"]
+            encoder.name, encoder.revision = str(entry["name"]), entry["revision"]
+            encoder.mean, encoder.std = ([float(entry[key][colour]) for colour in range(3)] for key in ("mean", "std"))
             encoders.append(encoder)
         return cls(encoders, description["frames"])

@@ -14,6 +14,7 @@ from fewforge.backbones.base import Encoder, Forward
 from fewforge.backbones.hub import Pretrained, load_transformer
 from fewforge.backbones.vit import VisionTransformer, vision_settings
 from fewforge.errors import InputError, import_extra
+from fewforge.features import TRAINED_NAME
 from fewforge.files import file_digest
 from fewforge.media.images import Preprocess
 from fewforge.networks.resnet import WIDTH, HalfResNet
@@ -93,7 +94,8 @@ class TrainedEncoder(Encoder):
             raise InputError(
                 f"{path} holds a {type(self.trained).__name__}, not an encoder. Give the encoder stage's file."
             )
-        self.name, self.revision = "half-width ResNet-18, trained from scratch", file_digest(path)
+        self.revision = file_digest(path)
+        self.name = f"{TRAINED_NAME} ({self.revision[:8]})"
         self.width = WIDTH
         side = self.trained.settings["image_size"]
         self.preprocess = Preprocess((round(side / CENTRE_SHARE),), side)

@@ -91,6 +91,10 @@ class Preprocess:
     resample: int = Image.Resampling.BILINEAR.value
 
     def __post_init__(self) -> None:
+        if self.resample not in tuple(Image.Resampling) or not all(
+            isinstance(side, int) for side in (*self.resize, self.crop)
+        ):
+            raise InputError(f"{self} is no way to resize an image. Check the backbone's preprocessing settings.")
         if not (len(self.resize) in (1, 2) and 1 <= self.crop <= min(self.resize) <= max(self.resize) <= 4096):
             raise InputError(f"Cannot cut {self.crop} pixels from images resized to {self.resize}. The limit is 4096.")
 
