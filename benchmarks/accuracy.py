@@ -77,11 +77,12 @@ def tuned(candidates, by_source, shot, base):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", default="", help="run only the features whose names contain this")
     parser.add_argument("--episodes", type=int, default=30)
     parser.add_argument("--runs", type=int, default=3)
     options, peer_rows, ablation_rows = parser.parse_args(), [], []
     warnings.filterwarnings("ignore", module="sklearn")
-    for cell, by_source in CELLS.items():
+    for cell, by_source in ((cell, by_source) for cell, by_source in CELLS.items() if options.only in cell):
         data = FeatureSet.load(data_folder() / "features" / f"{cell.split(',')[0]}.npz")
         for shot in (1, 5):
             score = partial(

@@ -34,7 +34,7 @@ class Evaluation:
         check_same_encoder(self.trained_on.get("text_encoder"), self.data.text_encoder)
         if (width := self.trained_on.get("width", self.data.width)) != self.data.width:
             raise InputError(
-                f"The model takes {width}-wide features, but the file has {self.data.width}-wide ones. Extract them alike."
+                f"The model takes {width}-wide features, but the file has {self.data.width}-wide ones. Extract again."
             )
 
     def split(self, run: int = 0) -> ClassSplit:

@@ -17,7 +17,7 @@ from fewforge.methods.linear import Linear
 from fewforge.methods.prototypes import Prototypes
 from fewforge.models import check_replaceable
 from fewforge.networks.storage import load_network, network_path, stored_provenance
-from fewforge.reports.settings import environment
+from fewforge.reports.settings import environment, package_version
 from fewforge.runs import Run, check_shots, run_row, runs_at_once, score_runs
 from fewforge.seeding import derive_seed
 from fewforge.splits import check_provenance
@@ -99,7 +99,13 @@ class FewShotClassifier(Stage):
                 str(path), stored_provenance(path) or load_network(path).provenance, self.data.provenance(run)
             )
         runs = [(self.data.provenance(run), self.data.rows(run, "novel").tolist()) for run in self.data.runs]
-        return digest(self.recipe, runs, list(map(file_digest, networks)), [trial.code() for trial in self.trials])
+        return digest(
+            package_version("fewforge"),
+            self.recipe,
+            runs,
+            list(map(file_digest, networks)),
+            [trial.code() for trial in self.trials],
+        )
 
     def pending(self) -> list[list[Run]]:
         whole = all((self.out / name).exists() for name in ("results.json", "report.html", "model"))

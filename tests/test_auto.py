@@ -14,6 +14,8 @@ from fewforge.methods.auto import Auto
 from fewforge.methods.experts import RIDGE, Experts, Taught
 from fewforge.methods.kernel import Kernel
 from fewforge.methods.rehearsal import held_out_classes
+from fewforge.runs import draw_run, harmonic_mean
+from fewforge.splits import choose_split
 from tests import samples
 
 
@@ -27,6 +29,24 @@ def test_auto_balances_seen_and_novel_classes(run, clip_features):
     baseline, auto = run("evaluate", clip_features, "--generalized", "--runs=4", "--json").json()["results"]
     assert baseline["method"] == "base-balanced" and auto["harmonic"] > baseline["harmonic"]
     assert abs(auto["seen"] - auto["novel"]) < 30
+
+
+def test_the_offset_for_novel_classes_lies_near_the_best():
+    data = samples.clip_features(classes=30, width=12)
+    harmonic = torch.zeros(3)
+    for index in range(4):
+        run, method = draw_run(data, choose_split(data, run=index), index, 0, True), Auto()
+        method.learn_base(run.seen(data))
+        head = method.fit(data.take(run.shots(3)), run.seen(data))
+        classes = torch.cat([data.labels[run.train].unique(), data.labels[run.shots(1)]])
+        for place, offset in enumerate((-1.5, 0, 1.5)):
+            shift = offset * (torch.arange(30) >= 15)
+            hits = [
+                classes[(head.scores(data.features[rows]) + shift).argmax(1)] == data.labels[rows]
+                for rows in (run.seen_test, run.novel_test(3))
+            ]
+            harmonic[place] += harmonic_mean(*(own.float().mean() for own in hits))
+    assert harmonic.argmax() == 1
 
 
 def test_the_same_seed_gives_the_same_results(run, captioned_features):

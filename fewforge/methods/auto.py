@@ -1,5 +1,6 @@
 """`auto`: closed-form classifiers in a learned space, weighted by rehearsal on base classes."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -21,6 +22,8 @@ from fewforge.methods.weighting import balance, class_terms, fit_weights
 
 MOST_BASE_ROWS = 24_000
 MOST_EXAMPLES = 6000
+# One new class among hundreds must not swallow their queries.
+MOST_OFFSET = 0.5
 COLLAPSED = 0.65
 PLAIN_SHARPNESS = 1.0
 # For `EXPERTS`, without and with the factor 1 / shots. Measured on base classes with `python -m benchmarks.defaults`.
@@ -108,6 +111,9 @@ class Auto(Method):
         vectors, first = space(shots.features), len(seen.classes) if seen else 0
         counts = torch.cat([seen.counts, shots.counts]) if seen else shots.counts
         weights = class_terms(counts, first) @ (self.joint_weights if seen else self.weights)
+        if seen and self.folds and "balance" not in self.without:
+            # The harmonic mean wants an offset of log(seen classes / novel classes), and rehearsal had its own ratio.
+            weights[first:, -1] += min(MOST_OFFSET, math.log(first / len(shots.classes) / self.folds[0].seen_to_novel))
         if self.gaussian:
             kernel = self.kernel
         else:  # Cosines are uncentred, so their scale comes from the examples.

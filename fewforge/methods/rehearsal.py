@@ -18,6 +18,7 @@ from fewforge.seeding import random_stream
 
 FOLDS = 3
 MOST_HELD_CLASSES = 64
+MOST_SEEN_CLASSES = 128
 HELD_ROWS_A_CLASS = 32
 SEEN_EXAMPLES = 3000
 QUERIES = 400
@@ -74,7 +75,7 @@ class Fold:
         rows = [own[torch.randperm(len(own), generator=self.rng)] for own in novel.rows_by_class]
         self.all_novel, self.novel = novel, novel.take(torch.cat([own[:HELD_ROWS_A_CLASS] for own in rows]))
         self.learned, self.memorised = learned, memorised
-        self._projected: tuple[float, float] | None = None
+        self.seen_to_novel = min(len(self.gaussian.rows.classes), MOST_SEEN_CLASSES) / len(novel.classes)
         self.suggested = self._suggestions(self.novel)
         self.trials = [self._trial(1, 12), self._trial(4, 6)]
 
@@ -112,19 +113,11 @@ class Fold:
             masks.append(mask)
         return shot, torch.cat(means).to_sparse(), torch.stack(masks)
 
-    def embed(self, settings: Settings, rows: FeatureSet, suggested: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """(N, d) unit vectors and hints."""
-        if self._projected != (settings.shrinkage, settings.floor):
-            self._projected = settings.shrinkage, settings.floor
-            self._projection = self.gaussian.projection(*self._projected)
-        vectors = F.normalize(fast_linear(rows.features - self.gaussian.centre, self._projection), dim=1)
-        if suggested is None or not (settings.text or settings.learned):
-            return vectors, torch.zeros_like(vectors)
-        return vectors, hint_vectors(suggested, self._projection, settings)
-
     def merit(self, settings: Settings) -> float:
-        """The mean reciprocal rank of the true class under the prototypes alone, which is steadier than accuracy."""
-        vectors, hints = self.embed(settings, self.novel, self.suggested)
+        """The mean of 1 / rank ** 2 of the true class under the prototypes alone, which is steadier than accuracy."""
+        projection = self.gaussian.projection(settings.shrinkage, settings.floor)
+        vectors = F.normalize(fast_linear(self.novel.features - self.gaussian.centre, projection), dim=1)
+        hints = hint_vectors(self.suggested, projection, settings)
         total = 0.0
         for shot, means, masks in self.trials:
             scores = fast_linear(F.normalize(means @ blend(vectors, hints, shot), dim=1), vectors).unflatten(
@@ -137,14 +130,18 @@ class Fold:
 
     def episodes(self, settings: Settings, with_seen: bool, shots: Sequence[int]) -> Iterator[Episode]:
         """One episode for each shot count, where 0 mixes counts. `with_seen` adds the other base classes as answers."""
+        gaussian, novel, tests = self.gaussian, self.novel, None
+        if with_seen:  # The space must not have learned from the seen queries, or they would look too easy.
+            known, tests = self._hold_out_rows(gaussian.rows)
+            gaussian, novel = Gaussian(known), self.all_novel
+        projection = gaussian.projection(settings.shrinkage, settings.floor)
 
         def embedded(rows: FeatureSet) -> FeatureSet:
-            return replace(rows, features=self.embed(settings, rows)[0], text=None)
+            vectors = fast_linear(rows.features - gaussian.centre, projection)
+            return replace(rows, features=F.normalize(vectors, dim=1), text=None)
 
-        known, tests = self._hold_out_rows(self.gaussian.rows) if with_seen else (self.gaussian.rows, None)
-        known, novel = embedded(known), self.all_novel if with_seen else self.novel
+        known, hints = embedded(gaussian.rows), hint_vectors(self._suggestions(novel), projection, settings)
         kernel = Kernel.learn(known, torch.tensor(SHARPNESS))
-        hints = self.embed(settings, novel, self._suggestions(novel) if with_seen else self.suggested)[1]
         novel, seen, first = embedded(novel), None, 0
         if tests is not None:
             seen, first = Taught(known, kernel, SEEN_EXAMPLES), len(known.classes)
@@ -170,8 +167,8 @@ class Fold:
             yield Episode(scores, class_terms(counts, first), targets, first)
 
     def _hold_out_rows(self, rows: FeatureSet) -> tuple[FeatureSet, FeatureSet]:
-        """Keep a sixth of each class's sources as seen queries, of at most `MOST_HELD_CLASSES * 2` classes."""
-        rows = rows.take(rows.rows_of(torch.randperm(len(rows.classes), generator=self.rng)[: 2 * MOST_HELD_CLASSES]))
+        """Keep a sixth of each class's sources as seen queries, of at most `MOST_SEEN_CLASSES` classes."""
+        rows = rows.take(rows.rows_of(torch.randperm(len(rows.classes), generator=self.rng)[:MOST_SEEN_CLASSES]))
         tested = torch.zeros(len(rows), dtype=torch.bool)
         for own in rows.rows_by_class:
             sources = rows.sources[own].unique()
@@ -185,6 +182,8 @@ class Fold:
 
 def hint_vectors(suggested: Tensor, projection: Tensor, settings: Settings) -> Tensor:
     """(2, N, d) suggested features to (N, d) weighted directions in the space."""
+    if not (settings.text or settings.learned):
+        return torch.zeros(suggested.shape[1], len(projection))
     directions = F.normalize(fast_linear(suggested, projection), dim=2)
     return settings.text * directions[0] + settings.learned * directions[1]
 

@@ -10,13 +10,16 @@ from typing import Any
 CHECKOUT = Path(__file__).parents[2]
 
 
+def package_version(name: str) -> str:
+    try:
+        return version(name)
+    except PackageNotFoundError:
+        return "not installed"
+
+
 def environment() -> dict[str, Any]:
-    versions = {"python": platform.python_version()}
-    for package in ("fewforge", "torch", "pytorch-lightning", "transformers", "numpy"):
-        try:
-            versions[package] = version(package)
-        except PackageNotFoundError:
-            versions[package] = "not installed"
+    packages = ("fewforge", "torch", "pytorch-lightning", "transformers", "numpy")
+    versions = {"python": platform.python_version()} | {name: package_version(name) for name in packages}
     commit = None
     if (CHECKOUT / ".git").exists() and shutil.which("git"):
         command = ["git", "describe", "--always", "--dirty", "--abbrev=12"]
