@@ -17,10 +17,10 @@ from fewforge.calibration import CrossValidation, Texts, fit_predictor
 from fewforge.class_names import name_vectors
 from fewforge.errors import InputError, name_some
 from fewforge.examples import anonymous, merged, plain_labels, without
-from fewforge.features import HUB_NAME, FeatureSet, Label, check_same_encoder
+from fewforge.features import HUB_NAME, FeatureSet, Label, caption_mean, check_same_encoder
 from fewforge.inputs import read_captions, read_inputs, to_features
 from fewforge.media.folders import source_groups
-from fewforge.methods import make_method
+from fewforge.methods import GENERATOR_OF, make_method
 from fewforge.methods.base import Method
 from fewforge.models import Locate, read_model, write_feature_set, write_model, write_tensors
 from fewforge.networks.storage import save_network
@@ -57,10 +57,7 @@ class Classifier:
     def learn_base(self, x: Any, labels: Any, captions: Any = None, keep_classes: bool = True) -> Self:
         """Learn from related, well-filled classes, in closed form. This replaces any earlier base classes."""
         base = merged([self._read(x, labels, captions, is_base=True)])
-        assert base is not None
-        method = make_method(self.method, self._generators, self.seed)
-        method.learn_base(base)
-        self._base, self._keep_base, self._learned, self._fitted = base, keep_classes, method, None
+        self._base, self._keep_base, self._learned, self._fitted = base, keep_classes, self._learn(base), None
         return self
 
     def teach(self, x: Any, labels: Any, captions: Any = None) -> Self:
@@ -236,7 +233,9 @@ class Classifier:
         if base.text_encoder == HASHED or HUB_NAME.fullmatch(base.text_encoder) or os.path.isdir(base.text_encoder):  # noqa: PTH112
             model._text_encoder = base.text_encoder, text_revision(base.text_encoder) if backbone else None
         model._generators, model._keep_base = generators, keep_classes
-        model._base = anonymous(base if method == "auto" else replace(base, text=None))
+        if method != "auto" and base.text is not None:  # Their means are enough for a later switch to `auto`.
+            base = replace(base, text=caption_mean(base.text)[:, None])
+        model._base = anonymous(base)
         model._examples = merged([anonymous(shots)])
         return model
 
@@ -301,11 +300,8 @@ class Classifier:
         return anonymous(rows)
 
     def _uses_captions(self) -> bool:
-        return (
-            "tcgan" in self._generators
-            or (self._base is not None and self._base.text is not None)
-            or self._reads_captions()
-        )
+        learned_from_text = self.method == "auto" and self._base is not None and self._base.text is not None
+        return learned_from_text or GENERATOR_OF.get(self.method) == "tcgan" or self._reads_captions()
 
     def _reads_captions(self) -> bool:
         """Whether caption vectors lie in the space of the backbone's own features."""
@@ -330,16 +326,19 @@ class Classifier:
             )
         return encode_captions(self._text_encoder[0], texts, self._text_encoder[1])
 
+    def _learn(self, base: FeatureSet | None) -> Method:
+        method = make_method(self.method, self._generators, self.seed)
+        if base is not None:
+            method.learn_base(replace(base, backbone=str(self.backbone)))
+        return method
+
     def _fit(self) -> tuple[Predictor, CrossValidation | None]:
         if self._fitted is not None:
             return self._fitted
         classes = self._classes()
         if not classes:
             raise InputError("The model has no classes yet. Call `teach` first.")
-        if self._learned is None:
-            self._learned = make_method(self.method, self._generators, self.seed)
-            if self._base is not None:
-                self._learned.learn_base(self._base)
+        self._learned = self._learned or self._learn(self._base)
         seen, shots = self._base if self._keep_base else None, self._examples
         if seen and shots and (shared := set(seen.classes) & set(shots.classes)):
             more = without(shots, set(shots.classes) - shared)

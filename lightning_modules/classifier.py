@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, cast
 
@@ -86,26 +87,22 @@ class FewShotClassifier(Stage):
             for task in [*self.tasks(run), Task(len(pool.classes), self.saved_shots)]:
                 check_task(pool, task)
 
+    def stage_folders(self) -> list[Path]:
+        """Every trained stage that a row or the saved model uses."""
+        return sorted(map(Path, {*self.generators.values(), *(trial.stage for trial in self.trials if trial.stage)}))
+
+    def setup(self, stage: str) -> None:
+        for folder, run in product(self.stage_folders(), self.data.runs):
+            path = network_path(folder, run.index)
+            recorded = stored_provenance(path) or load_network(path).provenance
+            check_provenance(str(path), recorded, self.data.provenance(run))
+
     @cached_property
     def key(self) -> str:
-        folders = {
-            folder
-            for trial in [*self.trials, Trial(self.saved_method)]
-            for folder in trial.folders(self.generators).values()
-        }
-        networks = [network_path(Path(folder), run.index) for folder in sorted(folders) for run in self.data.runs]
-        for path, run in zip(networks, self.data.runs * len(folders), strict=True):
-            check_provenance(
-                str(path), stored_provenance(path) or load_network(path).provenance, self.data.provenance(run)
-            )
+        paths = [network_path(folder, run.index) for folder, run in product(self.stage_folders(), self.data.runs)]
+        networks = [path.is_file() and file_digest(path) for path in paths]
         runs = [(self.data.provenance(run), self.data.rows(run, "novel").tolist()) for run in self.data.runs]
-        return digest(
-            package_version("fewforge"),
-            self.recipe,
-            runs,
-            list(map(file_digest, networks)),
-            [trial.code() for trial in self.trials],
-        )
+        return digest(package_version("fewforge"), self.recipe, runs, networks, [trial.code() for trial in self.trials])
 
     def pending(self) -> list[list[Run]]:
         whole = all((self.out / name).exists() for name in ("results.json", "report.html", "model"))
@@ -124,16 +121,14 @@ class FewShotClassifier(Stage):
         return method
 
     def tasks(self, run: Run, trial: Trial | None = None) -> list[Task]:
-        """The tasks of one trial, or of all."""
+        """The tasks of one trial, or of all. Of several ways, those past the number of novel classes are left out."""
         novel = int(run.split.novel.sum())
         tasks = [
             Task(way or novel, shot, self.queries, self.episodes, self.data.seed + run.index)
             for each in ([trial] if trial else self.trials)
             for way in each.ways or self.ways
             for shot in each.shots or self.shots
-            if not way
-            or way <= novel
-            or len(each.ways or self.ways) == 1  # A list of ways may outgrow a small data set.
+            if not way or way <= novel or len(each.ways or self.ways) == 1
         ]
         return list(dict.fromkeys(tasks))
 
@@ -251,8 +246,7 @@ class FewShotClassifier(Stage):
 
     def settings(self) -> dict[str, Any]:
         data, run = self.data, self.data.runs[0]
-        folders = {Path(folder) for trial in self.trials for folder in trial.folders(self.generators).values()}
-        networks = [network_path(folder, 0) for folder in sorted(folders)]
+        networks = [network_path(folder, 0) for folder in self.stage_folders()]
         networks += [] if isinstance(data.source, FeatureSet) else [Path(data.backbone)]
         protocol = (
             {"split_by": "source" if data.by_source else "clip"}
