@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import gc
 import json
 import sys
 from collections.abc import Callable
@@ -25,10 +26,14 @@ def main(argv: list[str]) -> int:
     if arguments.top < 1 or (arguments.window is not None and not arguments.window > 0):
         parser.error("--top must be at least 1, and --window above 0")
 
+    # Collecting garbage among torch's modules, as they load and again at exit, is a tenth of a short run.
+    gc.disable()
     from fewforge import Classifier
     from fewforge.answers import answers
     from fewforge.errors import InputError
 
+    gc.freeze()
+    gc.enable()
     model = Classifier.load(arguments.model)
     top = min(arguments.top, len(model.classes_))
     write = (

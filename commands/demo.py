@@ -51,7 +51,7 @@ def draw_answers(model: Path, examples: Path, unseen: Path, target: Path) -> Non
     from fewforge.answers import answers
     from fewforge.reports.figures import RIGHT, WRONG, draw_picture
 
-    classifier, figure = Classifier.load(model), Figure((9, 5), layout="constrained")
+    classifier, figure = Classifier.load(model), Figure((9.5, 5.2), layout="constrained")
     left, right = figure.subfigures(1, 2, width_ratios=(3, 5))  # type: ignore[misc]
     left.suptitle("teach: three synthetic examples a class", fontsize=10)
     right.suptitle("classify: unseen pictures", fontsize=10)
@@ -62,5 +62,5 @@ def draw_answers(model: Path, examples: Path, unseen: Path, target: Path) -> Non
         for axes, answer in zip(asked, answers(classifier, [unseen / name]), strict=False):
             assert isinstance(answer, dict)
             draw_picture(axes, Path(answer["path"]), colour=RIGHT if answer["label"] == name else WRONG)
-            axes.set_xlabel(f"{answer['label']}, {answer['probability']:.0%}", fontsize=7)
+            axes.set_xlabel(f"{answer['label']}\n{answer['probability']:.0%}", fontsize=7)
     figure.savefig(target, dpi=90)
