@@ -42,7 +42,8 @@ def _extract(archive: Path, folder: Path, room: int) -> int:
             return size
         with tarfile.open(archive) as tarred:
             size = _checked_size(((entry.name, entry.size, entry.isfile() or entry.isdir()) for entry in tarred), room)
-            tarred.extractall(folder, filter="data")
+            tarred.extraction_filter = getattr(tarfile, "data_filter", None)  # Python has it from 3.11.4.
+            tarred.extractall(folder)
         return size
     except (
         ValueError,
