@@ -31,15 +31,8 @@ log = logging.getLogger("fewforge.stage")
 # The trainer settings that change a result. The others may differ without making a stage stale.
 RESULT_SETTINGS = (
     *("max_epochs", "min_epochs", "max_steps", "max_time", "limit_train_batches", "fast_dev_run", "overfit_batches"),
-    *(
-        "precision",
-        "devices",
-        "num_nodes",
-        "sync_batchnorm",
-        "accumulate_grad_batches",
-        "gradient_clip_val",
-        "callbacks",
-    ),
+    *("precision", "devices", "num_nodes", "sync_batchnorm", "accumulate_grad_batches", "gradient_clip_val"),
+    "callbacks",
 )
 PRECISIONS = {"bf16": "bf16-mixed", "16": "16-mixed", "32": "32-true"}
 

@@ -15,7 +15,7 @@ from fewforge.hardware import fast_linear
 from fewforge.methods.base import Head, Method, Scorer, Task
 from fewforge.methods.experts import EXPERTS, Experts, Taught, blend
 from fewforge.methods.kernel import SHARPNESS, Kernel, KernelHead, products
-from fewforge.methods.products import MAX_TABLE_ROWS
+from fewforge.methods.products import MAX_TABLE_ROWS, pick_columns
 from fewforge.methods.rehearsal import Fold, Settings, choose_settings, held_out_classes, hint_vectors
 from fewforge.methods.space import Gaussian, plain_space, reduction, spread, spread_rows
 from fewforge.methods.weighting import balance, class_terms, fit_weights
@@ -165,9 +165,11 @@ class Auto(Method):
 
         def score_by_table(support: Tensor, queries: Tensor) -> Tensor:
             rows = support.flatten(1)
-            prototypes, coefficients, bias = fit(support, _columns(F.embedding(rows, among_shots), rows))
+            prototypes, coefficients, bias = fit(support, pick_columns(F.embedding(rows, among_shots), rows))
             return (
-                _columns(products(prototypes, vectors).baddbmm_(coefficients, F.embedding(rows, with_queries)), queries)
+                pick_columns(
+                    products(prototypes, vectors).baddbmm_(coefficients, F.embedding(rows, with_queries)), queries
+                )
                 + bias[..., None]
             )
 
@@ -186,7 +188,3 @@ def is_memorised(base: FeatureSet, gaussian: Gaussian) -> bool:
     if base.validation is not None or HUB_NAME.fullmatch(base.backbone):
         return False
     return gaussian.collapse > COLLAPSED
-
-
-def _columns(matrices: Tensor, columns: Tensor) -> Tensor:
-    return matrices.gather(2, columns[:, None].expand(-1, matrices.shape[1], -1))

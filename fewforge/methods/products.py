@@ -1,6 +1,5 @@
 """Inner products between class means and queries, for many episodes at once."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -36,7 +35,12 @@ class MeanProducts:
         if queries.shape[1] * support.shape[2] * 8 < rows:
             cells = support[..., None] * rows + queries[:, None, None]
             return self.table.take(cells).mean(2)
-        return torch.gather(_mean_rows(self.table, support), 2, queries[:, None].expand(-1, support.shape[1], -1))
+        return pick_columns(_mean_rows(self.table, support), queries)
+
+
+def pick_columns(matrices: Tensor, columns: Tensor) -> Tensor:
+    """(E, A, N) matrices at each episode's own (E, Q) columns, as (E, A, Q)."""
+    return matrices.gather(2, columns[:, None].expand(-1, matrices.shape[1], -1))
 
 
 def _mean_rows(matrix: Tensor, support: Tensor) -> Tensor:
