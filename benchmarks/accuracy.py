@@ -10,14 +10,14 @@ import torch
 
 from benchmarks.peers import PEERS
 from benchmarks.photos import data_folder
-from fewforge.episodes import EpisodeSampler, interval, score_episodes
+from fewforge.evaluation.episodes import EpisodeSampler, interval, score_episodes
+from fewforge.evaluation.runs import draw_run, harmonic_mean, score_runs
+from fewforge.evaluation.splits import choose_split
 from fewforge.features import FeatureSet
 from fewforge.methods.auto import Auto
 from fewforge.methods.base import Task
 from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
-from fewforge.runs import draw_run, harmonic_mean, score_runs
-from fewforge.splits import choose_split
 
 CELLS = {
     "cub_halfresnet18": None,

@@ -8,13 +8,13 @@ from torch.nn import functional as F
 
 from benchmarks.photos import draw_folder, flower_names_argument, named_items
 from fewforge.backbones import Backbone
-from fewforge.class_names import name_vectors
-from fewforge.extraction import extract_items
+from fewforge.backbones.class_names import name_vectors
+from fewforge.backbones.extraction import extract_items
+from fewforge.backbones.text import encode_captions
 from fewforge.features import FeatureSet
 from fewforge.methods.auto import Auto
 from fewforge.methods.experts import EXPERTS
 from fewforge.methods.weighting import Episode, class_terms, fit_weights
-from fewforge.text import encode_captions
 
 
 def folders(rows: FeatureSet, shots=(1, 2, 5)):

@@ -11,8 +11,8 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 from benchmarks.photos import draw_folder, flower_names_argument, labels_of, named_items
 from fewforge import Classifier
 from fewforge.backbones import Backbone
-from fewforge.episodes import interval
-from fewforge.extraction import extract_items
+from fewforge.backbones.extraction import extract_items
+from fewforge.evaluation.episodes import interval
 from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
 

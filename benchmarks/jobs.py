@@ -22,14 +22,14 @@ from commands.lightning_setup import quieten_lightning
 from commands.stage import StageCLI
 from fewforge import Classifier
 from fewforge.backbones import DEFAULT_BACKBONE
-from fewforge.evaluation import Evaluation
+from fewforge.evaluation.evaluator import Evaluation
+from fewforge.evaluation.runs import draw_run
+from fewforge.evaluation.splits import choose_split
 from fewforge.features import FeatureSet
 from fewforge.generators.gaussian import GaussianGenerator
-from fewforge.hardware import best_device
 from fewforge.methods.base import LinearHead
 from fewforge.methods.linear import Linear
-from fewforge.runs import draw_run
-from fewforge.splits import choose_split
+from fewforge.utils.devices import best_device
 
 WARM_STEPS = 5
 DINO = "facebook/dinov2-small"

@@ -12,11 +12,11 @@ from torch import Tensor
 from datamodules.readers.class_folders import read_folders
 from datamodules.readers.cub import read_cub
 from datamodules.readers.flowers import read_flowers
-from fewforge.episodes import EpisodeSampler
+from fewforge.evaluation.episodes import EpisodeSampler
+from fewforge.evaluation.splits import read_class_list
 from fewforge.features import FeatureSet
 from fewforge.media.folders import Item
 from fewforge.methods.base import Task
-from fewforge.splits import read_class_list
 
 BASE_CLASSES = 50
 

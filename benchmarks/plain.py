@@ -111,7 +111,7 @@ def train_encoder(folder, classes, epochs):
     import pytorch_lightning as pl
     from torchvision import datasets, transforms
 
-    from fewforge.networks.resnet import HalfResNet
+    from fewforge.backbones.resnet import HalfResNet
 
     class Plain(pl.LightningModule):
         def __init__(self):

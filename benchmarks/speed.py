@@ -10,9 +10,10 @@ import torch
 
 from benchmarks.jobs import JOBS, timed
 from benchmarks.processes import measured
-from fewforge.hardware import best_device, fast_dtype, fast_linear
+from fewforge.fast.linear import fast_linear
 from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
+from fewforge.utils.devices import best_device, fast_dtype
 
 ONE_SIDE = """
 import json, pathlib, sys

@@ -29,8 +29,8 @@ def main(argv: list[str]) -> int:
     # Collecting garbage among torch's modules, as they load and again at exit, is a tenth of a short run.
     gc.disable()
     from fewforge import Classifier
-    from fewforge.answers import answers
     from fewforge.errors import InputError
+    from fewforge.model.answers import answers
 
     gc.freeze()
     gc.enable()

@@ -12,7 +12,7 @@ def main(argv: list[str]) -> None:
     out = parser.parse_args(argv).out
 
     from commands import pipeline, score, teach
-    from fewforge.synthetic import draw_clips, draw_images, kinds
+    from fewforge.media.synthetic import draw_clips, draw_images, kinds
 
     classes, encoder = kinds(72), out / "images" / "encoder" / "network-0.safetensors"
     print("1. Multimodal Prototypical Networks on synthetic captioned pictures")
@@ -48,7 +48,7 @@ def draw_answers(model: Path, examples: Path, unseen: Path, target: Path) -> Non
     from matplotlib.figure import Figure
 
     from fewforge import Classifier
-    from fewforge.answers import answers
+    from fewforge.model.answers import answers
     from fewforge.reports.figures import RIGHT, WRONG, draw_picture
 
     classifier, figure = Classifier.load(model), Figure((9.5, 5.2), layout="constrained")

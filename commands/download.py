@@ -22,7 +22,7 @@ def main(argv: list[str]) -> None:
     arguments = parser.parse_args(argv)
 
     from datamodules.archives import unpack
-    from fewforge.files import locked
+    from fewforge.utils.files import locked
 
     dataset, folder = DATA_SETS[arguments.dataset], arguments.out / arguments.dataset
     if missing := [path for path in arguments.archive if not path.is_file()]:

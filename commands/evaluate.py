@@ -29,9 +29,9 @@ def main(argv: list[str]) -> None:
     if arguments.generalized and (arguments.way or arguments.queries):
         parser.error("--generalized scores all classes and queries, so it takes neither --way nor --queries")
 
-    from fewforge.evaluation import Evaluation
+    from fewforge.evaluation.evaluator import Evaluation
     from fewforge.features import FeatureSet
-    from fewforge.models import read_generators
+    from fewforge.model.store import read_generators
 
     generators = read_generators(arguments.model) if arguments.model else {}
     by_source = arguments.split_by == "source"

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from fewforge.errors import InputError, name_some
-from fewforge.files import read_text
+from fewforge.utils.files import read_text
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 QUICK_RUNS = 2

@@ -32,9 +32,9 @@ def main(argv: list[str]) -> None:
 
     from datamodules.readers.layouts import read_any
     from fewforge.backbones import DEFAULT_BACKBONE, Backbone
-    from fewforge.extraction import extract_items
-    from fewforge.splits import named_classes
-    from fewforge.text import SENTENCE_ENCODER, encode_captions
+    from fewforge.backbones.extraction import extract_items
+    from fewforge.backbones.text import SENTENCE_ENCODER, encode_captions
+    from fewforge.evaluation.splits import named_classes
 
     listing = read_any(arguments.folder)
     name, features = arguments.backbone or DEFAULT_BACKBONE, None

@@ -45,8 +45,8 @@ def run(experiment: Experiment, out: Path) -> None:
 
     from commands.stage import StageCLI
     from datamodules.few_shot import FewShotData
-    from fewforge.files import locked, read_json
     from fewforge.reports.terminal import print_results
+    from fewforge.utils.files import locked, read_json
 
     shared: dict[str, FewShotData] = {}
     stages: dict[str, StageCLI] = {}

@@ -19,9 +19,9 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException, SI
 from commands.lightning_setup import Parser, quieten_lightning
 from datamodules.few_shot import FewShotData
 from fewforge.errors import InputError
-from fewforge.files import locked, read_json, written_whole
-from fewforge.hardware import best_device, has_fast_bf16
 from fewforge.reports.terminal import print_results
+from fewforge.utils.devices import best_device, has_fast_bf16
+from fewforge.utils.files import locked, read_json, written_whole
 from lightning_modules.callbacks import CHECKPOINT_NAME, ResumePoint, WholeCheckpointIO, read_checkpoint
 from lightning_modules.encoder import EncoderPretraining
 from lightning_modules.stage import Stage, TrainedStage

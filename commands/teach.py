@@ -34,9 +34,9 @@ def main(argv: list[str]) -> None:
         parser.error("give a FOLDER, and --from MODEL to use --forget")
 
     from fewforge import Classifier
-    from fewforge.files import locked
     from fewforge.media.folders import class_name
-    from fewforge.models import check_replaceable, is_model
+    from fewforge.model.store import check_replaceable, is_model
+    from fewforge.utils.files import locked
 
     check_replaceable(arguments.out)
     # Two commands that extend one model in place must take turns, or the first one's classes would be lost.

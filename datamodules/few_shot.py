@@ -13,12 +13,12 @@ from torch import Tensor
 
 from datamodules.readers import Listing
 from fewforge.errors import InputError
+from fewforge.evaluation.runs import Run, draw_run
+from fewforge.evaluation.splits import choose_split, named_classes
 from fewforge.features import FeatureSet
-from fewforge.files import digest
 from fewforge.media.folders import source_groups
-from fewforge.runs import Run, draw_run
-from fewforge.seeding import random_stream
-from fewforge.splits import choose_split, named_classes
+from fewforge.utils.files import digest
+from fewforge.utils.seeding import random_stream
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class FewShotData(LightningDataModule):
 
     def encode(self, listing: Listing) -> FeatureSet:
         from fewforge.backbones import Backbone
-        from fewforge.extraction import extract_items
+        from fewforge.backbones.extraction import extract_items
 
         return extract_items(Backbone(self.backbone), listing.items)
 

@@ -16,16 +16,16 @@ from datamodules.readers import Listing
 from datamodules.readers.class_folders import read_captioned_images
 from datamodules.readers.cub import read_cub
 from datamodules.readers.flowers import read_flowers
-from fewforge.augmentation import Pictures
 from fewforge.errors import InputError
+from fewforge.evaluation.runs import Run
+from fewforge.evaluation.splits import check_provenance
 from fewforge.features import FeatureSet
-from fewforge.files import digest, file_digest
+from fewforge.media.augmentation import Pictures
 from fewforge.media.folders import Item
 from fewforge.media.images import read_image
-from fewforge.networks.storage import stored_provenance
-from fewforge.progress import progress
-from fewforge.runs import Run
-from fewforge.splits import check_provenance
+from fewforge.utils.files import digest, file_digest
+from fewforge.utils.progress import progress
+from fewforge.utils.storage import stored_provenance
 
 READERS = {"cub": read_cub, "flowers": read_flowers, "folders": read_captioned_images}
 MAX_PICTURE_BYTES = 32 * 2**30
@@ -74,7 +74,7 @@ class ImageTextData(FewShotData):
     @cached_property
     def text(self) -> Tensor:
         """(N, K, T) caption vectors."""
-        from fewforge.text import encode_captions
+        from fewforge.backbones.text import encode_captions
 
         if self.listing.text is not None:
             return self.listing.text

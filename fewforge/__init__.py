@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fewforge.classifier import Classifier
+    from fewforge.model.classifier import Classifier
 
 __all__ = ["Classifier"]
 
@@ -11,7 +11,7 @@ __all__ = ["Classifier"]
 def __getattr__(name: str) -> Any:
     # Importing torch takes over a second, which `--help` should not pay.
     if name == "Classifier":
-        from fewforge.classifier import Classifier
+        from fewforge.model.classifier import Classifier
 
         return Classifier
     raise AttributeError(f"module 'fewforge' has no attribute {name!r}")

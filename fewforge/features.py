@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from fewforge.errors import InputError, name_some
-from fewforge.files import written_whole
+from fewforge.utils.files import written_whole
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 32 * 2**30

@@ -12,7 +12,7 @@ from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from fewforge.errors import InputError
-from fewforge.files import written_whole
+from fewforge.utils.files import written_whole
 from lightning_modules.stage import CHECKPOINT_VERSION
 
 log = logging.getLogger("fewforge.stage")

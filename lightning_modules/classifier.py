@@ -9,20 +9,20 @@ from typing import Any, cast
 
 import torch
 
-from fewforge.classifier import Classifier
-from fewforge.episodes import EpisodeSampler, check_task, episode_row, score_episodes
+from fewforge.evaluation.episodes import EpisodeSampler, check_task, episode_row, score_episodes
+from fewforge.evaluation.runs import Run, check_shots, run_row, runs_at_once, score_runs
+from fewforge.evaluation.splits import check_provenance
+from fewforge.evaluation.trials import Trial
 from fewforge.features import FeatureSet
-from fewforge.files import digest, file_digest, read_json, write_json
 from fewforge.methods.base import Method, Task
 from fewforge.methods.linear import Linear
 from fewforge.methods.prototypes import Prototypes
-from fewforge.models import check_replaceable
-from fewforge.networks.storage import load_network, network_path, stored_provenance
+from fewforge.model.classifier import Classifier
+from fewforge.model.store import check_replaceable
 from fewforge.reports.settings import environment, package_version
-from fewforge.runs import Run, check_shots, run_row, runs_at_once, score_runs
-from fewforge.seeding import derive_seed
-from fewforge.splits import check_provenance
-from fewforge.trials import Trial
+from fewforge.utils.files import digest, file_digest, read_json, write_json
+from fewforge.utils.seeding import derive_seed
+from fewforge.utils.storage import load_network, network_path, stored_provenance
 from lightning_modules.stage import Stage, one_shot_accuracy
 
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchmetrics.classification import MulticlassAccuracy
 
-from fewforge.augmentation import CENTRE_SHARE, jitter_colours
+from fewforge.backbones.resnet import WIDTH, HalfResNet
+from fewforge.evaluation.runs import Run
 from fewforge.features import FeatureSet, caption_mean
+from fewforge.media.augmentation import CENTRE_SHARE, jitter_colours
 from fewforge.methods.prototypes import Prototypes
-from fewforge.networks.resnet import WIDTH, HalfResNet
-from fewforge.runs import Run
 from lightning_modules.stage import TrainedStage, adam, cosine_schedule, one_shot_accuracy
 
 CAPTION_TEMPERATURE = 0.1

@@ -8,7 +8,7 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 
 from fewforge.backbones import Backbone
-from fewforge.extraction import encode_files, stack_or_name
+from fewforge.backbones.extraction import encode_files, stack_or_name
 from fewforge.media.folders import Item
 
 

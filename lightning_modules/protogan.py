@@ -8,17 +8,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.errors import InputError
+from fewforge.evaluation.runs import Run
+from fewforge.evaluation.splits import check_provenance
 from fewforge.features import FeatureSet
-from fewforge.files import file_digest
 from fewforge.generators import generated_set, mean_distance
 from fewforge.generators.protogan import NOISE_WIDTH, Condition, ProtoGenerator, as_condition
 from fewforge.networks.cptn import Pooling, PrototypeNetwork, pool, pooled_width
 from fewforge.networks.critic import Critic
 from fewforge.networks.stacked import product, single_run
-from fewforge.networks.storage import load_network, network_path
-from fewforge.runs import Run
-from fewforge.seeding import random_stream
-from fewforge.splits import check_provenance
+from fewforge.utils.files import file_digest
+from fewforge.utils.seeding import random_stream
+from fewforge.utils.storage import load_network, network_path
 from lightning_modules.stacked import StackedStage, look_up, spread_of
 from lightning_modules.stage import adam, frozen
 

@@ -10,15 +10,15 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from fewforge.episodes import EpisodeSampler, score_episodes
 from fewforge.errors import InputError
+from fewforge.evaluation.episodes import EpisodeSampler, score_episodes
+from fewforge.evaluation.runs import Run
+from fewforge.evaluation.splits import check_provenance
 from fewforge.features import FeatureSet
-from fewforge.files import digest
 from fewforge.methods.base import Method, Task
-from fewforge.networks.storage import Network, network_path, save_network, stored_provenance
-from fewforge.runs import Run
-from fewforge.seeding import derive_seed, random_stream
-from fewforge.splits import check_provenance
+from fewforge.utils.files import digest
+from fewforge.utils.seeding import derive_seed, random_stream
+from fewforge.utils.storage import Network, network_path, save_network, stored_provenance
 
 CHECKPOINT_VERSION = 1
 

@@ -9,8 +9,8 @@ from typing import Any
 from pytorch_lightning.loggers import WandbLogger
 
 from fewforge.errors import import_extra
-from fewforge.files import digest, read_json
-from fewforge.networks.storage import stored_provenance
+from fewforge.utils.files import digest, read_json
+from fewforge.utils.storage import stored_provenance
 from lightning_modules.callbacks import CHECKPOINT_NAME
 
 log = logging.getLogger("fewforge.stage")

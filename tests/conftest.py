@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 import cli
-from fewforge.synthetic import draw_images, kinds
+from fewforge.media.synthetic import draw_images, kinds
 from tests import samples
 
 settings.register_profile(

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from scipy.io import savemat
 
+from fewforge.backbones.resnet import HalfResNet
 from fewforge.features import FeatureSet
-from fewforge.networks.resnet import HalfResNet
-from fewforge.networks.storage import load_network, save_network
-from fewforge.synthetic import draw_frames, kinds
+from fewforge.media.synthetic import draw_frames, kinds
+from fewforge.utils.storage import load_network, save_network
 
 ROOT = Path(__file__).parents[1]
 

@@ -26,8 +26,8 @@ import commands.stage  # noqa: F401
 import fewforge.reports.page  # noqa: F401  Imported before forking, so that kills fall in the work and not in imports.
 from fewforge import Classifier
 from fewforge.features import FeatureSet
-from fewforge.networks.storage import load_network
-from fewforge.synthetic import draw_images, kinds
+from fewforge.media.synthetic import draw_images, kinds
+from fewforge.utils.storage import load_network
 from lightning_modules.callbacks import read_checkpoint
 from tests import samples
 

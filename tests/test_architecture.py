@@ -70,7 +70,7 @@ def test_classify_needs_neither_lightning_nor_transformers(tiny_dino, tiny_sigli
         tmp_path / "model"
     )
     loaded = loaded_by(["classify", str(tmp_path / "model"), str(tmp_path / "a.png")])
-    assert "fewforge.answers" in loaded and not loaded & {
+    assert "fewforge.model.answers" in loaded and not loaded & {
         "pytorch_lightning",
         "transformers",
         "torchvision",

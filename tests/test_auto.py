@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from fewforge.evaluation.runs import draw_run, harmonic_mean
+from fewforge.evaluation.splits import choose_split
 from fewforge.features import FeatureSet
 from fewforge.generators import FeatureGenerator
 from fewforge.generators.contrastive import ContrastiveGenerator
@@ -14,8 +16,6 @@ from fewforge.methods.auto import Auto
 from fewforge.methods.experts import RIDGE, Experts, Taught
 from fewforge.methods.kernel import Kernel
 from fewforge.methods.rehearsal import held_out_classes
-from fewforge.runs import draw_run, harmonic_mean
-from fewforge.splits import choose_split
 from tests import samples
 
 

@@ -12,11 +12,10 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision.models.video import R3D_18_Weights, r3d_18
 
-from fewforge import extraction
-from fewforge.backbones import Backbone
+from fewforge.backbones import Backbone, extraction
 from fewforge.features import FeatureSet
+from fewforge.media.synthetic import draw_clips, kinds, write_video
 from fewforge.media.videos import read_frames
-from fewforge.synthetic import draw_clips, kinds, write_video
 from tests import samples
 
 PICTURES = [samples.picture(number).resize((32, 32)) for number in range(3)]

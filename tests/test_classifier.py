@@ -10,10 +10,11 @@ from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.model_selection import cross_val_score
 
-from fewforge import Classifier, models
-from fewforge.class_names import readable
+from fewforge import Classifier
+from fewforge.backbones.class_names import readable
 from fewforge.errors import InputError
-from fewforge.predictor import fuse
+from fewforge.model import store
+from fewforge.model.predictor import fuse
 from tests import samples
 
 DATA = samples.captioned_features(classes=24, each=30)
@@ -172,7 +173,7 @@ def test_a_failed_save_leaves_the_old_model(tmp_path, monkeypatch):
     taught(classes=3).save(tmp_path)
     notes, before = samples.write(tmp_path / "notes.txt", "mine"), set(tmp_path.iterdir())
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(models, "write_json", lambda *_: 1 / 0)
+        patch.setattr(store, "write_json", lambda *_: 1 / 0)
         taught(classes=4).save(tmp_path)
     assert set(tmp_path.iterdir()) == before and len(Classifier.load(tmp_path).classes_) == 3
     taught(classes=4).save(tmp_path)

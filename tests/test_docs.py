@@ -10,7 +10,7 @@ import pytest
 
 import cli
 from fewforge import Classifier, backbones
-from fewforge.synthetic import draw_clips, draw_images, kinds, write_video
+from fewforge.media.synthetic import draw_clips, draw_images, kinds, write_video
 from tests import samples
 
 PAGES = [samples.ROOT / "README.md", *sorted(samples.ROOT.glob("docs/*.md"))]

@@ -6,13 +6,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fewforge.episodes import Episodes, EpisodeSampler, episode_row
+from fewforge.evaluation.episodes import Episodes, EpisodeSampler, episode_row
+from fewforge.evaluation.runs import draw_run, harmonic_mean
+from fewforge.evaluation.splits import choose_split
 from fewforge.features import FeatureSet
 from fewforge.generators.tcgan import TextGenerator
 from fewforge.methods import make_method
 from fewforge.methods.base import Method, Task
-from fewforge.runs import draw_run, harmonic_mean
-from fewforge.splits import choose_split
 from tests import samples
 
 

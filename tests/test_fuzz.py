@@ -23,7 +23,7 @@ from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.media.images import read_image
 from fewforge.media.videos import sample_pictures
-from fewforge.networks.storage import load_network
+from fewforge.utils.storage import load_network
 from tests import samples
 
 STORED = Path(__file__).parent / "format-1"

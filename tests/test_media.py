@@ -13,8 +13,8 @@ from PIL import Image
 from fewforge.errors import InputError
 from fewforge.media.folders import read_class_folders
 from fewforge.media.images import read_image
+from fewforge.media.synthetic import write_video
 from fewforge.media.videos import Frame, chunks, read_frames, sample_pictures, spread
-from fewforge.synthetic import write_video
 from tests import samples
 from tests.samples import encoded, write
 

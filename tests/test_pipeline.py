@@ -10,7 +10,7 @@ from commands.stage import StageCLI
 from datamodules.image_text import ImageTextData
 from datamodules.video_features import VideoFeatureData
 from fewforge.features import FeatureSet
-from fewforge.synthetic import draw_clips, kinds
+from fewforge.media.synthetic import draw_clips, kinds
 from lightning_modules.stage import TrainedStage
 from tests import samples
 from tests.samples import image_pipeline, results_of, video_pipeline, weights_of

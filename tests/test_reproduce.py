@@ -10,10 +10,10 @@ import subprocess
 import pytest
 import torch
 
+from fewforge.media.synthetic import write_video
 from fewforge.reports.page import write_report
 from fewforge.reports.published import TITLES, datasets_of
 from fewforge.reports.tables import Table
-from fewforge.synthetic import write_video
 from tests import samples
 
 SMALL = ["--quick", "--runs=1", "--trainer.max_epochs=1"]

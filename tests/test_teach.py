@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from fewforge import Classifier
-from fewforge.answers import answers
-from fewforge.networks.storage import load_network, save_network
-from fewforge.synthetic import draw_images, kinds, write_video
+from fewforge.media.synthetic import draw_images, kinds, write_video
+from fewforge.model.answers import answers
+from fewforge.utils.storage import load_network, save_network
 from tests import samples
 from tests.samples import encoded, write
 

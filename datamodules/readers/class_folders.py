@@ -5,8 +5,8 @@ from pathlib import Path
 
 from datamodules.readers import Listing
 from fewforge.errors import InputError, name_some
+from fewforge.evaluation.splits import read_class_list
 from fewforge.media.folders import check_no_shared_files, read_class_folders
-from fewforge.splits import read_class_list
 
 WRAPPERS = ("UCF-101", "hmdb51_org")
 SPLIT_LISTS = ("ucfTrainTestlist", "testTrainMulti_7030_splits")

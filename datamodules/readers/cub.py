@@ -5,8 +5,8 @@ from pathlib import Path
 from datamodules.readers import Listing, find
 from datamodules.readers.reed import with_text
 from fewforge.errors import InputError
-from fewforge.files import read_text
 from fewforge.media.folders import Item
+from fewforge.utils.files import read_text
 
 # StackGAN's test classes, which the paper follows.
 NOVEL_IDS = (

@@ -11,9 +11,9 @@ from torch import Tensor
 from datamodules.readers import Listing, find
 from datamodules.readers.pickles import read_pickle
 from fewforge.errors import InputError, name_some
+from fewforge.evaluation.splits import read_class_list
 from fewforge.media.captions import read_caption_file
 from fewforge.media.folders import Item
-from fewforge.splits import read_class_list
 
 EMBEDDINGS = "char-CNN-RNN-embeddings.pickle"
 

@@ -14,9 +14,9 @@ from fewforge.backbones.clips import C3D, TORCHVISION_MODELS, TorchvisionEncoder
 from fewforge.backbones.hub import fetch
 from fewforge.backbones.images import TimmEncoder, TrainedEncoder, TransformersEncoder
 from fewforge.errors import InputError
-from fewforge.hardware import fast_dtype
 from fewforge.media.images import Preprocess
-from fewforge.networks.storage import save_network
+from fewforge.utils.devices import fast_dtype
+from fewforge.utils.storage import save_network
 
 DEFAULT_BACKBONE = "facebook/dinov2-small+google/siglip-base-patch16-224"
 FRAMES_A_VIDEO = 4

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from fewforge.errors import InputError
-from fewforge.hardware import best_device, fast_dtype
 from fewforge.media.images import Preprocess
+from fewforge.utils.devices import best_device, fast_dtype
 
 Forward = Callable[[Tensor], Tensor]
 

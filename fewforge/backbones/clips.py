@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from fewforge.backbones.base import Encoder, Forward
 from fewforge.errors import InputError
-from fewforge.files import file_digest
 from fewforge.media.images import Preprocess
+from fewforge.utils.files import file_digest
 
 C3D_STAGES = (("1",), ("2",), ("3a", "3b"), ("4a", "4b"), ("5a", "5b"))
 # The frames that each torchvision model takes, and the name of its class layer.

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fewforge.errors import InputError
-from fewforge.files import digest, file_digest, read_json
+from fewforge.utils.files import digest, file_digest, read_json
 
 FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*", "*token*.json", "vocab.*", "merges.txt"]
 FILES += ["*.model", "1_Pooling/config.json"]

@@ -9,16 +9,16 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from fewforge.augmentation import CENTRE_SHARE
 from fewforge.backbones.base import Encoder, Forward
 from fewforge.backbones.hub import Pretrained, load_transformer
+from fewforge.backbones.resnet import WIDTH, HalfResNet
 from fewforge.backbones.vit import VisionTransformer, vision_settings
 from fewforge.errors import InputError, import_extra
 from fewforge.features import TRAINED_NAME
-from fewforge.files import file_digest
+from fewforge.media.augmentation import CENTRE_SHARE
 from fewforge.media.images import Preprocess
-from fewforge.networks.resnet import WIDTH, HalfResNet
-from fewforge.networks.storage import load_network
+from fewforge.utils.files import file_digest
+from fewforge.utils.storage import load_network
 
 
 class TransformersEncoder(Encoder):

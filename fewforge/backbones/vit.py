@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.errors import InputError
-from fewforge.hardware import fast_linear
+from fewforge.fast.linear import fast_linear
 
 # The names of a block's layers: its list, two norms, query, key, value, output, and the two of the MLP.
 LAYER_NAMES = {

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
-from fewforge.seeding import random_stream
+from fewforge.utils.seeding import random_stream
 
 
 @runtime_checkable

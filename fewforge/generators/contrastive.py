@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.errors import InputError
+from fewforge.fast.linear import fast_linear
 from fewforge.features import FeatureSet, Label, caption_mean
-from fewforge.hardware import fast_linear
 from fewforge.networks.stacked import StackedLinear
-from fewforge.networks.storage import Network
+from fewforge.utils.storage import Network
 
 
 class ContrastiveGenerator(Network):

@@ -11,7 +11,7 @@ from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.networks.cptn import Pooling, PrototypeNetwork, pool, pooled_width
 from fewforge.networks.stacked import two_layers
-from fewforge.networks.storage import Network
+from fewforge.utils.storage import Network
 
 Condition = Literal["learned", "heuristic", "sample"]
 NOISE_WIDTH = 128

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet, caption_mean
 from fewforge.networks.stacked import LEAK
-from fewforge.networks.storage import Network
-from fewforge.seeding import random_stream
+from fewforge.utils.seeding import random_stream
+from fewforge.utils.storage import Network
 
 Body = Literal["convolutions", "mlp"]
 CONDITION_WIDTH = 128

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from fewforge.errors import InputError, name_some
-from fewforge.files import read_text
+from fewforge.utils.files import read_text
 
 log = logging.getLogger(__name__)
 

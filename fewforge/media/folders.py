@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fewforge.errors import InputError, name_some
-from fewforge.files import digest, file_digest
 from fewforge.media.captions import read_annotations
 from fewforge.media.images import IMAGE_SUFFIXES, Box
 from fewforge.media.videos import VIDEO_SUFFIXES, is_video
+from fewforge.utils.files import digest, file_digest
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fewforge.fast.linear import fast_linear
 from fewforge.features import HUB_NAME, FeatureSet
-from fewforge.hardware import fast_linear
 from fewforge.methods.base import Head, Method, Scorer, Task
 from fewforge.methods.experts import EXPERTS, Experts, Taught, blend
 from fewforge.methods.kernel import SHARPNESS, Kernel, KernelHead, products

@@ -6,11 +6,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from fewforge.fast.linear import fast_linear
 from fewforge.features import FeatureSet
-from fewforge.hardware import fast_linear
 from fewforge.methods.base import Head
 from fewforge.methods.space import Space, spread_rows
-from fewforge.seeding import random_stream
+from fewforge.utils.seeding import random_stream
 
 SHARPNESS = 1.5
 LANDMARKS = 1500

@@ -11,10 +11,10 @@ from torch.optim.adam import adam
 from fewforge.features import FeatureSet
 from fewforge.generators import generated_set
 from fewforge.generators.protogan import ConditionedGenerator
-from fewforge.hardware import best_device, fast_dtype, has_fast_bf16
 from fewforge.methods.base import Head, LinearHead, Method
 from fewforge.networks.stacked import product
-from fewforge.seeding import random_stream
+from fewforge.utils.devices import best_device, fast_dtype, has_fast_bf16
+from fewforge.utils.seeding import random_stream
 
 EPOCHS = 30
 BATCH = 256

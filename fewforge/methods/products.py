@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from fewforge.hardware import fast_linear
+from fewforge.fast.linear import fast_linear
 from fewforge.methods.base import Task
 
 MAX_TABLE_ROWS = 8192

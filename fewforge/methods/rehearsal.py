@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fewforge.fast.linear import fast_linear
 from fewforge.features import FeatureSet, Label
-from fewforge.hardware import fast_linear
 from fewforge.methods.experts import Taught, blend
 from fewforge.methods.kernel import SHARPNESS, Kernel
 from fewforge.methods.space import Gaussian
 from fewforge.methods.weighting import Episode, class_terms
-from fewforge.seeding import random_stream
+from fewforge.utils.seeding import random_stream
 
 FOLDS = 3
 MOST_HELD_CLASSES = 64

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fewforge.fast.linear import fast_linear
 from fewforge.features import FeatureSet, caption_mean
-from fewforge.hardware import fast_linear
-from fewforge.seeding import random_stream
+from fewforge.utils.seeding import random_stream
 
 WIDEST = 1280
 REDUCED_WIDTH = 768

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.networks.stacked import two_layers
-from fewforge.networks.storage import Network
+from fewforge.utils.storage import Network
 
 Pooling = Literal["average", "max", "none"]
 POOLED_WIDTH = 128

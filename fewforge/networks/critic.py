@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fewforge.networks.stacked import LEAK, StackedLinear, product
-from fewforge.networks.storage import Network
+from fewforge.utils.storage import Network
 
 
 class Critic(Network):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewforge.hardware import fast_linear
-from fewforge.networks.storage import Network
+from fewforge.fast.linear import fast_linear
+from fewforge.utils.storage import Network
 
 N = TypeVar("N", bound=Network)
 LEAK = 0.2

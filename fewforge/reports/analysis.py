@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fewforge.episodes import EpisodeSampler
+from fewforge.evaluation.episodes import EpisodeSampler
 from fewforge.features import FeatureSet
 from fewforge.media.folders import Item
 from fewforge.methods.base import Task

@@ -10,10 +10,10 @@ from typing import Any
 import jinja2
 import matplotlib
 
-from fewforge.files import written_whole
 from fewforge.reports.figures import figures
 from fewforge.reports.published import TITLES, paper_tables, substitutes
 from fewforge.reports.tables import results_table, shown
+from fewforge.utils.files import written_whole
 
 
 def write_report(results: dict[str, Any], out: Path) -> None:

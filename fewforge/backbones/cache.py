@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fewforge.files import cache_folder, digest
+from fewforge.utils.files import cache_folder, digest
 
 # Raise it with any change to decoding or preprocessing.
 CACHE_VERSION = 1

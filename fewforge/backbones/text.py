@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fewforge.backbones.cache import VectorCache
 from fewforge.backbones.hub import fetch, load_transformer
-from fewforge.cache import VectorCache
 from fewforge.errors import InputError
-from fewforge.files import digest
-from fewforge.hardware import best_device, fast_dtype
-from fewforge.progress import progress
+from fewforge.utils.devices import best_device, fast_dtype
+from fewforge.utils.files import digest
+from fewforge.utils.progress import progress
 
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 HASHED = "hashed"

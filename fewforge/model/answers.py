@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fewforge.classifier import Classifier
+from fewforge.backbones.extraction import batched, encode, encode_frames
 from fewforge.errors import InputError, UnreadableError
-from fewforge.extraction import batched, encode, encode_frames
 from fewforge.features import FeatureSet
 from fewforge.media.folders import is_media, walk
 from fewforge.media.videos import is_video, read_frames
+from fewforge.model.classifier import Classifier
 
 Encoded = tuple[dict[str, Any], Tensor | InputError]
 ANSWERS_A_PASS = 32

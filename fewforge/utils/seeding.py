@@ -2,7 +2,7 @@
 
 import torch
 
-from fewforge.files import digest
+from fewforge.utils.files import digest
 
 
 def derive_seed(*key: object) -> int:

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from fewforge.errors import InputError, name_some
 from fewforge.features import FeatureSet, Label
-from fewforge.files import read_text
-from fewforge.seeding import random_stream
+from fewforge.utils.files import read_text
+from fewforge.utils.seeding import random_stream
 
 PARTS = ("base", "validation", "novel")
 

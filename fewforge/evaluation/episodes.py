@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from fewforge.errors import InputError, name_some
 from fewforge.features import FeatureSet
 from fewforge.methods.base import Scorer, Task
-from fewforge.seeding import derive_seed
+from fewforge.utils.seeding import derive_seed
 
 TOP_K = (1, 3, 5)
 SCORES_A_BATCH = 2**19

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from fewforge.errors import InputError
-from fewforge.files import file_digest
 from fewforge.generators import FeatureGenerator
 from fewforge.methods import GENERATOR_OF, check_method, make_method
 from fewforge.methods.base import Method
 from fewforge.methods.linear import Linear
 from fewforge.methods.prototypes import Prototypes
+from fewforge.utils.files import file_digest
 
 
 @dataclass

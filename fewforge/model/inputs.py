@@ -11,8 +11,8 @@ from PIL import Image
 from torch import Tensor
 
 from fewforge.backbones import Backbone
+from fewforge.backbones.extraction import Source, encode, encode_files, stack_or_name
 from fewforge.errors import InputError
-from fewforge.extraction import Source, encode, encode_files, stack_or_name
 from fewforge.features import finite_floats
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fewforge.networks.storage import Network
+from fewforge.utils.storage import Network
 
 WIDTH = 256
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
-from fewforge.episodes import EpisodeSampler, episode_row, score_episodes
 from fewforge.errors import InputError, name_some
+from fewforge.evaluation.episodes import EpisodeSampler, episode_row, score_episodes
+from fewforge.evaluation.runs import Run, RunScore, check_shots, draw_run, run_row, runs_at_once, score_runs
+from fewforge.evaluation.splits import ClassSplit, choose_split
 from fewforge.features import FeatureSet, check_same_encoder
 from fewforge.methods import check_method, make_method
 from fewforge.methods.base import Task
-from fewforge.progress import progress
-from fewforge.runs import Run, RunScore, check_shots, draw_run, run_row, runs_at_once, score_runs
-from fewforge.seeding import derive_seed
-from fewforge.splits import ClassSplit, choose_split
+from fewforge.utils.progress import progress
+from fewforge.utils.seeding import derive_seed
 
 
 @dataclass

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet, Label
-from fewforge.seeding import derive_seed
+from fewforge.utils.seeding import derive_seed
 
 
 def plain_labels(labels: Any) -> list[Label]:

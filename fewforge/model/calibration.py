@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from fewforge.features import FeatureSet, Label, caption_mean
 from fewforge.methods.base import Method
-from fewforge.predictor import NAMES_ALONE_SCALE, Predictor, fuse
+from fewforge.model.predictor import NAMES_ALONE_SCALE, Predictor, fuse
 
 FOLDS = 5
 ROWS_A_FOLD = 600

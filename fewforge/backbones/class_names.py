@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.backbones.base import Encoder
+from fewforge.backbones.text import encode_captions
 from fewforge.features import Label
-from fewforge.text import encode_captions
 
 TEMPLATES = ("{}", "a photo of a {}.")
 

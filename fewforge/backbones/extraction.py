@@ -14,13 +14,13 @@ from torch import Tensor
 
 from fewforge.backbones import Backbone
 from fewforge.backbones.base import Encoder
-from fewforge.cache import VectorCache, file_key
+from fewforge.backbones.cache import VectorCache, file_key
 from fewforge.errors import InputError, UnreadableError
 from fewforge.features import FeatureSet
 from fewforge.media.folders import Item, source_groups
 from fewforge.media.images import from_array, read_image, to_rgb
 from fewforge.media.videos import Frame, chunks, is_video, read_frames, sample_pictures, spread
-from fewforge.progress import progress
+from fewforge.utils.progress import progress
 
 T = TypeVar("T")
 Source = Path | Item | Image.Image | np.ndarray

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewforge.episodes import interval
 from fewforge.errors import InputError
+from fewforge.evaluation.episodes import interval
+from fewforge.evaluation.splits import ClassSplit
 from fewforge.features import FeatureSet
 from fewforge.generators import mean_distance
 from fewforge.methods.base import Head, Method
-from fewforge.seeding import derive_seed
-from fewforge.splits import ClassSplit
+from fewforge.utils.seeding import derive_seed
 
 BY_CLASS_RUNS = 10  # As in ProtoGAN's Figure 2.
 METRICS = ("seen", "novel", "harmonic", "fsl")

@@ -20,8 +20,8 @@ from torch import Tensor
 
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
-from fewforge.files import locked, read_json, write_json, written_whole
-from fewforge.networks.storage import load_network
+from fewforge.utils.files import locked, read_json, write_json, written_whole
+from fewforge.utils.storage import load_network
 
 FORMAT = "fewforge-model"
 FORMAT_VERSION = 1

@@ -11,11 +11,11 @@ from safetensors.torch import save
 from torch import nn
 
 from fewforge.errors import InputError
-from fewforge.files import written_whole
+from fewforge.utils.files import written_whole
 
 FORMAT_VERSION = 1
 KINDS = {
-    "HalfResNet": "fewforge.networks.resnet",
+    "HalfResNet": "fewforge.backbones.resnet",
     "TextGenerator": "fewforge.generators.tcgan",
     "PrototypeNetwork": "fewforge.networks.cptn",
     "ProtoGenerator": "fewforge.generators.protogan",

@@ -13,19 +13,19 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from fewforge.backbones import DEFAULT_BACKBONE, Backbone
-from fewforge.calibration import CrossValidation, Texts, fit_predictor
-from fewforge.class_names import name_vectors
+from fewforge.backbones.class_names import name_vectors
+from fewforge.backbones.text import HASHED, SENTENCE_ENCODER, encode_captions, text_revision
 from fewforge.errors import InputError, name_some
-from fewforge.examples import anonymous, merged, plain_labels, without
 from fewforge.features import HUB_NAME, FeatureSet, Label, caption_mean, check_same_encoder
-from fewforge.inputs import read_captions, read_inputs, to_features
 from fewforge.media.folders import source_groups
 from fewforge.methods import GENERATOR_OF, make_method
 from fewforge.methods.base import Method
-from fewforge.models import Locate, read_model, write_feature_set, write_model, write_tensors
-from fewforge.networks.storage import save_network
-from fewforge.predictor import Predictor
-from fewforge.text import HASHED, SENTENCE_ENCODER, encode_captions, text_revision
+from fewforge.model.calibration import CrossValidation, Texts, fit_predictor
+from fewforge.model.examples import anonymous, merged, plain_labels, without
+from fewforge.model.inputs import read_captions, read_inputs, to_features
+from fewforge.model.predictor import Predictor
+from fewforge.model.store import Locate, read_model, write_feature_set, write_model, write_tensors
+from fewforge.utils.storage import save_network
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Class splits, episodes and the generalized protocol."""

@@ -1,0 +1,1 @@
+"""Fast twins of plain operations, each tested against its plain version."""

@@ -1,0 +1,1 @@
+"""Files, seeds, progress bars and devices. Any module may use these."""
