@@ -83,8 +83,8 @@ def main() -> None:
             shares.setdefault(name, []).append(threshold_share(rows))
             for taught, queries, targets, _ in folders(rows):
                 units = [
-                    F.one_hot(torch.tensor(place), 2 * len(EXPERTS)).view(2, -1).float()
-                    for place in range(len(EXPERTS))
+                    F.one_hot(torch.tensor(position), 2 * len(EXPERTS)).view(2, -1).float()
+                    for position in range(len(EXPERTS))
                 ]
                 episodes.append(
                     Episode(

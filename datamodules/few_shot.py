@@ -144,7 +144,7 @@ class FewShotData(LightningDataModule):
             "text_encoder": features.text_encoder,
         }
 
-    def rows_an_epoch(self) -> int:
+    def rows_per_epoch(self) -> int:
         return len(self.rows(self.runs[0], "base"))
 
     def train_dataloader(self) -> Steps:
@@ -155,7 +155,7 @@ class FewShotData(LightningDataModule):
             raise InputError(
                 f"batch_size must be at least 2 a device, not {stage.batch_size} for {trainer.world_size}."
             )
-        shape = (max(1, self.rows_an_epoch() // stage.batch_size), stage.batches_a_step, stage.batch_size)
+        shape = (max(1, self.rows_per_epoch() // stage.batch_size), stage.batches_per_step, stage.batch_size)
 
         def shuffled(run: Run) -> Tensor:
             rng = random_stream(self.seed, "batches", run.index, trainer.current_epoch)

@@ -109,9 +109,9 @@ class ImageTextData(FewShotData):
             raise InputError(f"{len(rows):,} decoded images need over {MAX_PICTURE_BYTES >> 30} GiB. Lower image_size.")
         pixels = np.empty((len(rows), side, side, 3), np.uint8)
 
-        def decode(place: int, item: Item) -> float:
+        def decode(position: int, item: Item) -> float:
             picture = read_image(item.path, side, item.box)
-            pixels[place] = np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR))
+            pixels[position] = np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR))
             return picture.width / picture.height
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:

@@ -28,6 +28,6 @@ class VideoFeatureData(FewShotData):
     def read_folder(self) -> Listing | FeatureSet:
         return read_caffe_features(self.path) if holds_caffe_features(self.path) else read_folders(self.path)
 
-    def rows_an_epoch(self) -> int:
+    def rows_per_epoch(self) -> int:
         """The expected number of training rows, so that all runs take the same steps and can share a batch."""
         return round(0.8 * len(self.index) * self.runs[0].split.base.float().mean().item())

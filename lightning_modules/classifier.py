@@ -140,8 +140,8 @@ class FewShotClassifier(Stage):
             return [(run, task, share) for run in runs for task in self.tasks(run) for share in range(ranks)]
         size = runs_at_once(self.data.features)
         return [
-            (place, runs[start : start + size])
-            for place in range(len(self.trials))
+            (trial_index, runs[start : start + size])
+            for trial_index in range(len(self.trials))
             for start in range(0, len(runs), size)
         ]
 
@@ -156,35 +156,35 @@ class FewShotClassifier(Stage):
                 score: Any = self.score_runs if self.data.generalized else self.score_episodes
                 score(*self.jobs[share["job"]])
 
-    def score_runs(self, place: int, runs: list[Run]) -> None:
-        trial = self.trials[place]
+    def score_runs(self, trial_index: int, runs: list[Run]) -> None:
+        trial = self.trials[trial_index]
         methods = [self.method(trial, run) for run in runs]
         for shot, scores in score_runs(self.data.features, runs, methods, trial.shots or self.shots).items():
-            self.scores |= {(place, shot, run.index): score for run, score in zip(runs, scores, strict=True)}
+            self.scores |= {(trial_index, shot, run.index): score for run, score in zip(runs, scores, strict=True)}
 
     def score_episodes(self, run: Run, task: Task, share: int) -> None:
         scorers = {}
-        for place, trial in enumerate(self.trials):
+        for trial_index, trial in enumerate(self.trials):
             if task in self.tasks(run, trial):
-                method, pool = self.prepared(place, run)
-                scorers[str(place)] = method.scorer(pool, task)
+                method, pool = self.prepared(trial_index, run)
+                scorers[str(trial_index)] = method.scorer(pool, task)
         sampler = EpisodeSampler(pool, task)
         for batch in range(share, len(sampler), self.trainer.world_size):
             for name, accuracies in score_episodes(sampler, scorers, [batch]).items():
                 self.scores[int(name), (task.way, task.shot), run.index, batch] = accuracies.tolist()
 
-    def prepared(self, place: int, run: Run) -> tuple[Method, FeatureSet]:
+    def prepared(self, trial_index: int, run: Run) -> tuple[Method, FeatureSet]:
         """A trial's method after its base classes, and the novel rows with the captions that it may use."""
-        if (place, run.index) not in self._built:
+        if (trial_index, run.index) not in self._built:
             self._built = {key: value for key, value in self._built.items() if key[1] == run.index}
-            trial, pool = self.trials[place], self.data.features.take(self.data.rows(run, "novel"))
+            trial, pool = self.trials[trial_index], self.data.features.take(self.data.rows(run, "novel"))
             method = self.method(trial, run)
             method.learn_base(run.seen(self.data.features))
-            self._built[place, run.index] = (
+            self._built[trial_index, run.index] = (
                 method,
                 replace(pool, text=pool.text[:, : trial.captions]) if trial.captions else pool,
             )
-        return self._built[place, run.index]
+        return self._built[trial_index, run.index]
 
     def on_test_epoch_end(self) -> None:
         if self.trainer.world_size > 1:
@@ -202,8 +202,11 @@ class FewShotClassifier(Stage):
         usual = Trial("base-balanced" if self.data.generalized else "image-only")
         baseline = self.trials.index(usual) if usual in self.trials else None
         rows = []
-        for (place, setting), scores in cells.items():
-            trial, beside = self.trials[place], None if place == baseline else cells.get((baseline, setting))  # type: ignore[arg-type]
+        for (trial_index, setting), scores in cells.items():
+            trial, beside = (
+                self.trials[trial_index],
+                None if trial_index == baseline else cells.get((baseline, setting)),
+            )  # type: ignore[arg-type]
             if self.data.generalized:
                 row = run_row(trial.method, setting, scores, beside)
             else:

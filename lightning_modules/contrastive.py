@@ -15,7 +15,7 @@ from fewforge.methods.space import Gaussian, reduction
 from lightning_modules.stage import TrainedStage, adam, cosine_schedule
 from lightning_modules.tcgan import check_captions
 
-CAPTIONS_A_SAMPLE = 3
+CAPTIONS_PER_SAMPLE = 3
 SCALE = 8.0
 
 
@@ -61,7 +61,7 @@ class ContrastiveGeneration(TrainedStage):
 
     def training_step(self, batch: Tensor) -> Tensor:
         rows, rng = batch[0, 0], self.rngs[0]
-        picks = torch.multinomial(self.present[rows], CAPTIONS_A_SAMPLE, replacement=True, generator=rng)
+        picks = torch.multinomial(self.present[rows], CAPTIONS_PER_SAMPLE, replacement=True, generator=rng)
         text = self.text[rows[:, None], picks].flatten(0, 1)
         kept = torch.rand(len(text), self.hidden, generator=rng, device=self.device) >= self.dropout
         hidden = self.generator.hidden(text)
@@ -80,16 +80,16 @@ class ContrastiveGeneration(TrainedStage):
         )
         return self.scheduled(optimizer, cosine_schedule)
 
-    def network(self, place: int) -> ContrastiveGenerator:
+    def network(self, stack_index: int) -> ContrastiveGenerator:
         return deepcopy(self.generator).cpu().requires_grad_(False)
 
-    def outputs(self, place: int, part: str) -> FeatureSet:
-        examples = self.examples(place, part)
+    def outputs(self, stack_index: int, part: str) -> FeatureSet:
+        examples = self.examples(stack_index, part)
         assert examples.text is not None
-        return replace(examples, features=self.network(place).embed(examples.text), text=None)
+        return replace(examples, features=self.network(stack_index).embed(examples.text), text=None)
 
-    def measure(self, place: int, part: str) -> dict[str, float]:
+    def measure(self, stack_index: int, part: str) -> dict[str, float]:
         """One minus the cosine between what captions suggest and the image's own direction from the base classes."""
         centre = F.normalize(self.base.features, dim=1).mean(0)
-        directions = F.normalize(self.examples(place, part).features, dim=1) - centre
-        return {"loss": 1 - F.cosine_similarity(self.outputs(place, part).features, directions).mean().item()}
+        directions = F.normalize(self.examples(stack_index, part).features, dim=1) - centre
+        return {"loss": 1 - F.cosine_similarity(self.outputs(stack_index, part).features, directions).mean().item()}

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from fewforge.features import FeatureSet
 from fewforge.networks.cptn import Pooling, PrototypeNetwork, pool, pooled_width
 from fewforge.networks.stacked import single_run
-from lightning_modules.stacked import StackedStage, look_up, spread_of
+from lightning_modules.stacked import StackedStage, feature_scale, look_up
 from lightning_modules.stage import adam
 
 
@@ -33,15 +33,15 @@ class CPTN(StackedStage):
         super().__init__(batch_size, runs_at_once)
         self.pooling, self.hidden, self.learning_rate, self.weight_decay = pooling, hidden, learning_rate, weight_decay
 
-    def weights_a_run(self, width: int) -> int:
+    def weights_per_run(self, width: int) -> int:
         return self.hidden * (width + pooled_width(width, self.pooling))
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
 
-        def make(place: int) -> PrototypeNetwork:
-            network = PrototypeNetwork(self.bases[place].width, self.signed, self.pooling, self.hidden)
-            network.scale.fill_(spread_of(self.bases[place]))
+        def make(stack_index: int) -> PrototypeNetwork:
+            network = PrototypeNetwork(self.bases[stack_index].width, self.signed, self.pooling, self.hidden)
+            network.scale.fill_(feature_scale(self.bases[stack_index]))
             return network
 
         self.cptn = self.build(make)
@@ -62,14 +62,14 @@ class CPTN(StackedStage):
     def configure_optimizers(self) -> Any:
         return adam("cptn", self.parameters(), self.learning_rate, weight_decay=self.weight_decay)
 
-    def network(self, place: int) -> PrototypeNetwork:
-        return single_run(self.cptn, place)
+    def network(self, stack_index: int) -> PrototypeNetwork:
+        return single_run(self.cptn, stack_index)
 
-    def outputs(self, place: int, part: str) -> FeatureSet:
-        examples = self.examples(place, part)
-        return replace(examples, features=self.network(place)(examples.features[None])[0], blocks=())
+    def outputs(self, stack_index: int, part: str) -> FeatureSet:
+        examples = self.examples(stack_index, part)
+        return replace(examples, features=self.network(stack_index)(examples.features[None])[0], blocks=())
 
-    def measure(self, place: int, part: str) -> dict[str, float]:
-        examples = self.examples(place, part)
+    def measure(self, stack_index: int, part: str) -> dict[str, float]:
+        examples = self.examples(stack_index, part)
         targets = pool(examples.class_means(), self.pooling)[examples.labels]
-        return {"loss": 1 - F.cosine_similarity(self.outputs(place, part).features, targets).mean().item()}
+        return {"loss": 1 - F.cosine_similarity(self.outputs(stack_index, part).features, targets).mean().item()}

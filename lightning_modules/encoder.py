@@ -108,10 +108,10 @@ class EncoderPretraining(TrainedStage):
             optimizer, cosine_schedule if self.schedule == "cosine" else lambda done, _: 1 if done < 20 else 0.5
         )
 
-    def network(self, place: int) -> HalfResNet:
+    def network(self, stack_index: int) -> HalfResNet:
         return self.encoder
 
-    def outputs(self, place: int, part: str) -> FeatureSet:
+    def outputs(self, stack_index: int, part: str) -> FeatureSet:
         if part not in self.held_out:
             self.held_out[part] = self.data.pictures(self.data.stack[0], part, self.stored_side).to(self.device)
         pictures = self.held_out[part]
@@ -119,5 +119,5 @@ class EncoderPretraining(TrainedStage):
         features = torch.cat([self.encoder(pictures.centre_crops(rows, self.image_size)) for rows in batches])
         return replace(pictures.index, features=features.float().cpu())
 
-    def measure(self, place: int, part: str) -> dict[str, float]:
-        return {"one_shot_accuracy": one_shot_accuracy(Prototypes(), self.outputs(place, part))}
+    def measure(self, stack_index: int, part: str) -> dict[str, float]:
+        return {"one_shot_accuracy": one_shot_accuracy(Prototypes(), self.outputs(stack_index, part))}

@@ -19,10 +19,10 @@ from fewforge.networks.stacked import product, single_run
 from fewforge.utils.files import file_digest
 from fewforge.utils.seeding import random_stream
 from fewforge.utils.storage import load_network, network_path
-from lightning_modules.stacked import StackedStage, look_up, spread_of
+from lightning_modules.stacked import StackedStage, feature_scale, look_up
 from lightning_modules.stage import adam, frozen
 
-GENERATED_A_CLASS = 100
+GENERATED_PER_CLASS = 100
 
 
 class ProtoGAN(StackedStage):
@@ -59,11 +59,11 @@ class ProtoGAN(StackedStage):
         self.automatic_optimization = False
         self.condition, self.pooling, self.hidden = condition, pooling, hidden
         self.cptn = Path(cptn) if cptn and condition == "learned" else None
-        self.batches_a_step = critic_steps + 1
+        self.batches_per_step = critic_steps + 1
         self.learning_rate, self.weight_decay, self.penalty_weight = learning_rate, weight_decay, penalty_weight
         self.reconstruction_weight, self.embedding_weight = reconstruction_weight, embedding_weight
 
-    def weights_a_run(self, width: int) -> int:
+    def weights_per_run(self, width: int) -> int:
         return 3 * self.hidden * (width + pooled_width(width, "none" if self.condition == "sample" else self.pooling))
 
     def inputs(self, run: Run) -> dict[str, Any]:
@@ -85,11 +85,11 @@ class ProtoGAN(StackedStage):
         super().setup(stage)
         width = self.bases[0].width
 
-        def make(place: int) -> ProtoGenerator:
-            cptn = self.trained_cptn(self.data.stack[place])
+        def make(stack_index: int) -> ProtoGenerator:
+            cptn = self.trained_cptn(self.data.stack[stack_index])
             settings = None if cptn is None else cptn.settings
             network = ProtoGenerator(width, self.signed, self.condition, self.pooling, self.hidden, settings)
-            network.scale.fill_(spread_of(self.bases[place]))
+            network.scale.fill_(feature_scale(self.bases[stack_index]))
             network.cptn = cptn
             return network
 
@@ -125,7 +125,7 @@ class ProtoGAN(StackedStage):
         for step in range(steps):
             inputs = real[:, step], fakes[:, step], conditions[:, step], mix[:, step]
             loss, distance, penalty = self.critic.loss(*inputs, self.penalty_weight)  # Eq. 3
-            self.descend(for_critic, loss)
+            self.step_optimizer(for_critic, loss)
 
         fake = self.gan(conditions[:, -1], noise[:, -1])
         with frozen(self.critic):
@@ -133,7 +133,7 @@ class ProtoGAN(StackedStage):
         reconstruction = self.gan.reconstruction_losses(fake, conditions[:, -1]).mean(1)
         embedding = embedding_losses(real[:, -1], fake, labels[:, -1])
         total = adversarial + self.reconstruction_weight * reconstruction + self.embedding_weight * embedding  # Eq. 4
-        self.descend(for_generator, total.sum())
+        self.step_optimizer(for_generator, total.sum())
         self.record(critic_distance=distance, penalty=penalty, reconstruction=reconstruction, embedding=embedding)
 
     def configure_optimizers(self) -> Any:
@@ -144,17 +144,17 @@ class ProtoGAN(StackedStage):
         options = {"betas": (0.5, 0.999), "weight_decay": self.weight_decay}
         return [adam(name, own, self.learning_rate, **options) for name, own in weights.items()]
 
-    def network(self, place: int) -> ProtoGenerator:
-        return single_run(self.gan, place)
+    def network(self, stack_index: int) -> ProtoGenerator:
+        return single_run(self.gan, stack_index)
 
-    def outputs(self, place: int, part: str) -> FeatureSet:
+    def outputs(self, stack_index: int, part: str) -> FeatureSet:
         """Features generated from one clip of each class."""
-        examples = self.examples(place, part)
+        examples = self.examples(stack_index, part)
         shots = examples.take(torch.stack([rows[0] for rows in examples.rows_by_class]))
-        return generated_set(self.network(place), shots, GENERATED_A_CLASS, self.data.seed)
+        return generated_set(self.network(stack_index), shots, GENERATED_PER_CLASS, self.data.seed)
 
-    def measure(self, place: int, part: str) -> dict[str, float]:
-        return {"mean_distance": mean_distance(self.outputs(place, part), self.examples(place, part))}
+    def measure(self, stack_index: int, part: str) -> dict[str, float]:
+        return {"mean_distance": mean_distance(self.outputs(stack_index, part), self.examples(stack_index, part))}
 
 
 def embedding_losses(real: Tensor, fake: Tensor, labels: Tensor) -> Tensor:

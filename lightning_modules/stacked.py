@@ -14,7 +14,7 @@ from lightning_modules.stage import TrainedStage
 
 # On a CPU, a stack gains only while its weights and Adam's state stay in the processor's cache.
 CPU_STACK_BYTES = 32 * 2**20
-BYTES_A_WEIGHT = 20
+BYTES_PER_WEIGHT = 20
 
 
 class StackedStage(TrainedStage):
@@ -26,17 +26,17 @@ class StackedStage(TrainedStage):
             raise InputError("runs_at_once must be at least 1.")
         self.runs_at_once = runs_at_once
 
-    def weights_a_run(self, width: int) -> int:
+    def weights_per_run(self, width: int) -> int:
         raise NotImplementedError
 
     def stack_size(self) -> int:
         if self.runs_at_once:
             return self.runs_at_once
         width, device = self.data.features.width, self.trainer.strategy.root_device
-        needed = BYTES_A_WEIGHT * self.weights_a_run(width)
+        needed = BYTES_PER_WEIGHT * self.weights_per_run(width)
         if device.type == "cpu":
             return max(1, CPU_STACK_BYTES // needed)
-        needed += 8 * width * self.data.rows_an_epoch()
+        needed += 8 * width * self.data.rows_per_epoch()
         return max(1, torch.cuda.get_device_properties(device).total_memory // (3 * needed))
 
     def setup(self, stage: str) -> None:
@@ -44,11 +44,11 @@ class StackedStage(TrainedStage):
         self.signed = bool((self.data.features.features < 0).any())
 
     def build(self, make: Callable[[int], N], name: str = "weights") -> N:
-        """Stack `make(place)` for every run, each initialised from its own seed."""
+        """Stack `make(stack_index)` for every run, each initialised from its own seed."""
         networks = []
-        for place, run in enumerate(self.data.stack):
+        for stack_index, run in enumerate(self.data.stack):
             self.seed_weights(run, name)
-            networks.append(make(place))
+            networks.append(make(stack_index))
         return stack_networks(networks)
 
     def table(self, by_run: Sequence[Tensor]) -> Tensor:
@@ -67,5 +67,5 @@ def look_up(table: Tensor, rows: Tensor) -> Tensor:
     return table.flatten(0, 1).index_select(0, flat).unflatten(0, rows.shape)
 
 
-def spread_of(base: FeatureSet) -> Tensor:
+def feature_scale(base: FeatureSet) -> Tensor:
     return base.features.std().clamp(min=1e-8)

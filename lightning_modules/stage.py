@@ -56,7 +56,7 @@ class Stage(LightningModule):
 class TrainedStage(Stage):
     """A stage that trains one network a run. `setup` builds those of `self.data.stack`."""
 
-    batches_a_step = 1
+    batches_per_step = 1
 
     def __init__(self, batch_size: int) -> None:
         super().__init__()
@@ -65,15 +65,15 @@ class TrainedStage(Stage):
         self._steps = 0
         self._provenances: dict[int, dict[str, Any]] = {}
 
-    def network(self, place: int) -> Network:
-        """The trained network of the run at `place` in the stack."""
+    def network(self, stack_index: int) -> Network:
+        """The trained network of the run at `stack_index` in the stack."""
         raise NotImplementedError
 
-    def measure(self, place: int, part: str) -> dict[str, float]:
+    def measure(self, stack_index: int, part: str) -> dict[str, float]:
         """Score a run's network on `validation` or `novel` classes."""
         raise NotImplementedError
 
-    def outputs(self, place: int, part: str) -> FeatureSet:
+    def outputs(self, stack_index: int, part: str) -> FeatureSet:
         """What a run's network makes of those classes."""
         raise NotImplementedError
 
@@ -104,8 +104,8 @@ class TrainedStage(Stage):
     def seed_weights(self, run: Run, name: str = "weights") -> None:
         torch.manual_seed(derive_seed(self.data.seed, name, run.index))
 
-    def examples(self, place: int, part: str) -> FeatureSet:
-        return self.data.features.take(self.data.rows(self.data.stack[place], part))
+    def examples(self, stack_index: int, part: str) -> FeatureSet:
+        return self.data.features.take(self.data.rows(self.data.stack[stack_index], part))
 
     def on_train_epoch_start(self) -> None:
         # Streams that depend on the epoch alone make a resumed fit equal an unbroken one.
@@ -113,7 +113,7 @@ class TrainedStage(Stage):
         self.rngs = [random_stream(*key, run.index, device=self.device) for run in self.data.stack]
         self._sums, self._steps = {}, 0
 
-    def descend(self, optimizer: Any, loss: Tensor) -> None:
+    def step_optimizer(self, optimizer: Any, loss: Tensor) -> None:
         """One step of manual optimization."""
         self.manual_backward(loss)
         optimizer.step()
@@ -121,7 +121,7 @@ class TrainedStage(Stage):
 
     def scheduled(self, optimizer: torch.optim.Optimizer, factor: Callable[[float, int], float]) -> Any:
         """For `configure_optimizers`: each step, the learning rate is scaled by `factor(epochs done, all epochs)`."""
-        steps, epochs = max(1, self.data.rows_an_epoch() // self.batch_size), max(1, self.trainer.max_epochs or 0)
+        steps, epochs = max(1, self.data.rows_per_epoch() // self.batch_size), max(1, self.trainer.max_epochs or 0)
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step / steps, epochs))
         return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
 
@@ -159,7 +159,7 @@ class TrainedStage(Stage):
     def validation_step(self, part: str) -> None:
         """Every rank scores all of the few held-out rows, so that each gets the same figures."""
         with torch.autocast(self.device.type, enabled=False):
-            scores = [self.measure(place, part) for place in range(len(self.data.stack))]
+            scores = [self.measure(stack_index, part) for stack_index in range(len(self.data.stack))]
         means = {f"{part}/{name}": sum(score[name] for score in scores) / len(scores) for name in scores[0]}
         self.log_dict(means, batch_size=1, sync_dist=True)
 
@@ -174,8 +174,8 @@ class TrainedStage(Stage):
 
     def on_fit_end(self) -> None:
         if self.trainer.is_global_zero:
-            for place, run in enumerate(self.data.stack):
-                network = self.network(place)
+            for stack_index, run in enumerate(self.data.stack):
+                network = self.network(stack_index)
                 network.provenance = self.provenance(run)
                 save_network(network, network_path(self.folder, run.index))
         self.trainer.strategy.barrier()

@@ -67,12 +67,12 @@ class TcGAN(TrainedStage):
         fake, mean, log_variance = self.generator(text, random)
 
         discriminator_loss = self.discriminator_loss(real, fake.detach(), text, labels)
-        self.descend(for_discriminator, discriminator_loss)
+        self.step_optimizer(for_discriminator, discriminator_loss)
 
         kl = (mean.square() + log_variance.exp() - 1 - log_variance).mean() / 2
         with frozen(self.discriminator):
             generator_loss = self.generator_loss(fake, text, labels) + self.kl_weight * kl
-        self.descend(for_generator, generator_loss)
+        self.step_optimizer(for_generator, generator_loss)
         self.record(discriminator_loss=discriminator_loss, generator_loss=generator_loss, kl=kl)
 
     def discriminator_loss(self, real: Tensor, fake: Tensor, text: Tensor, labels: Tensor) -> Tensor:
@@ -96,25 +96,29 @@ class TcGAN(TrainedStage):
 
     def on_train_epoch_end(self) -> None:
         super().on_train_epoch_end()
-        snapshots, place = list(self.exported.snapshots), self.current_epoch % self.snapshots
+        snapshots, slot = list(self.exported.snapshots), self.current_epoch % self.snapshots
         unfilled = self.current_epoch < self.snapshots
-        for snapshot in snapshots[place : None if unfilled else place + 1]:
+        for snapshot in snapshots[slot : None if unfilled else slot + 1]:
             snapshot.load_state_dict(self.generator.state_dict())
 
     def configure_optimizers(self) -> Any:
         networks = {"generator": self.generator, "discriminator": self.discriminator}
         return [adam(name, net.parameters(), self.learning_rate, betas=(0.5, 0.999)) for name, net in networks.items()]
 
-    def network(self, place: int) -> TextGenerator:
+    def network(self, stack_index: int) -> TextGenerator:
         return deepcopy(self.exported).cpu()
 
-    def outputs(self, place: int, part: str) -> FeatureSet:
-        examples = self.examples(place, part)
+    def outputs(self, stack_index: int, part: str) -> FeatureSet:
+        examples = self.examples(stack_index, part)
         assert examples.text is not None
-        return replace(examples, features=self.network(place).embed(examples.text), text=None)
+        return replace(examples, features=self.network(stack_index).embed(examples.text), text=None)
 
-    def measure(self, place: int, part: str) -> dict[str, float]:
-        return {"one_shot_accuracy": one_shot_accuracy(Prototypes(self.network(place)), self.examples(place, part))}
+    def measure(self, stack_index: int, part: str) -> dict[str, float]:
+        return {
+            "one_shot_accuracy": one_shot_accuracy(
+                Prototypes(self.network(stack_index)), self.examples(stack_index, part)
+            )
+        }
 
 
 def check_captions(data: Any) -> None:

@@ -39,13 +39,13 @@ def test_the_offset_for_novel_classes_lies_near_the_best():
         method.learn_base(run.seen(data))
         head = method.fit(data.take(run.shots(3)), run.seen(data))
         classes = torch.cat([data.labels[run.train].unique(), data.labels[run.shots(1)]])
-        for place, offset in enumerate((-1.5, 0, 1.5)):
+        for position, offset in enumerate((-1.5, 0, 1.5)):
             shift = offset * (torch.arange(30) >= 15)
             hits = [
                 classes[(head.scores(data.features[rows]) + shift).argmax(1)] == data.labels[rows]
                 for rows in (run.seen_test, run.novel_test(3))
             ]
-            harmonic[place] += harmonic_mean(*(own.float().mean() for own in hits))
+            harmonic[position] += harmonic_mean(*(own.float().mean() for own in hits))
     assert harmonic.argmax() == 1
 
 

@@ -65,13 +65,13 @@ def scratch(tmp_path_factory):
 def test_damaged_bytes(scratch, name, data):
     content, parse = PARSERS[name]
     parse(samples.write(scratch / name, content))
-    damaged, places = bytearray(content), st.integers(0, min(len(content), 2000) - 1)
-    for place, patch in data.draw(
-        st.lists(st.tuples(places | st.integers(548, 590), st.binary(min_size=1, max_size=4)), max_size=4)
+    damaged, positions = bytearray(content), st.integers(0, min(len(content), 2000) - 1)
+    for position, patch in data.draw(
+        st.lists(st.tuples(positions | st.integers(548, 590), st.binary(min_size=1, max_size=4)), max_size=4)
     ):
-        damaged[place : place + len(patch)] = patch
+        damaged[position : position + len(patch)] = patch
     with suppress(InputError):
-        parse(samples.write(scratch / name, bytes(damaged[: data.draw(st.none() | places)])))
+        parse(samples.write(scratch / name, bytes(damaged[: data.draw(st.none() | positions)])))
 
 
 @given(data=st.data())

@@ -14,7 +14,7 @@ from fewforge.errors import InputError
 from fewforge.media.folders import read_class_folders
 from fewforge.media.images import read_image
 from fewforge.media.synthetic import write_video
-from fewforge.media.videos import Frame, chunks, read_frames, sample_pictures, spread
+from fewforge.media.videos import Frame, chunks, evenly_spaced, read_frames, sample_pictures
 from tests import samples
 from tests.samples import encoded, write
 
@@ -127,7 +127,7 @@ def test_spreading_holds_few_frames(length, count):
             most = max(most, len(alive))
             yield Frame(index, picture)
 
-    times = [frame.seconds for frame in spread(frames(), count)]
+    times = [frame.seconds for frame in evenly_spaced(frames(), count)]
     assert most <= 8 * count + 2
     assert times == pytest.approx(
         [(i + 0.5) * length / len(times) for i in range(min(count, length))], abs=max(1, length / count / 2)

@@ -16,13 +16,13 @@ BLOCK = 32768
 
 def records(folder):
     """A run's file is a LevelDB log: after a header of 7 bytes, records in pieces that never cross a block."""
-    data, place, pieces = next(folder.glob("wandb/offline-run-*/*.wandb")).read_bytes(), 7, b""
-    while place + 7 <= len(data):
-        if BLOCK - place % BLOCK < 7:
-            place += BLOCK - place % BLOCK
+    data, position, pieces = next(folder.glob("wandb/offline-run-*/*.wandb")).read_bytes(), 7, b""
+    while position + 7 <= len(data):
+        if BLOCK - position % BLOCK < 7:
+            position += BLOCK - position % BLOCK
             continue
-        _, length, kind = struct.unpack_from("<IHB", data, place)
-        pieces, place = pieces + data[place + 7 : place + 7 + length], place + 7 + length
+        _, length, kind = struct.unpack_from("<IHB", data, position)
+        pieces, position = pieces + data[position + 7 : position + 7 + length], position + 7 + length
         if kind in (1, 4):
             yield Record.FromString(pieces)
             pieces = b""

@@ -19,7 +19,7 @@ from fewforge.utils.devices import fast_dtype
 from fewforge.utils.storage import save_network
 
 DEFAULT_BACKBONE = "facebook/dinov2-small+google/siglip-base-patch16-224"
-FRAMES_A_VIDEO = 4
+FRAMES_PER_VIDEO = 4
 
 
 def open_encoder(name: str, revision: str | None = None) -> Encoder:
@@ -41,7 +41,7 @@ class Backbone:
         frames: How many frames of a video an image network sees.
     """
 
-    def __init__(self, name: str | Sequence[Encoder] = DEFAULT_BACKBONE, frames: int = FRAMES_A_VIDEO) -> None:
+    def __init__(self, name: str | Sequence[Encoder] = DEFAULT_BACKBONE, frames: int = FRAMES_PER_VIDEO) -> None:
         if isinstance(name, str):
             is_path = Path(name.partition(":")[2] or name).expanduser().exists()
             name = [open_encoder(part.strip()) for part in ([name] if is_path else name.split("+"))]
@@ -78,18 +78,18 @@ class Backbone:
     def save(self, file: Callable[[str], Path]) -> dict[str, Any]:
         """Write any network that was trained here into a model's folder, and describe them all."""
         description = self.describe()
-        for place, (encoder, entry) in enumerate(zip(self.encoders, description["encoders"], strict=True)):
+        for position, (encoder, entry) in enumerate(zip(self.encoders, description["encoders"], strict=True)):
             entry["embedded"] = isinstance(encoder, TrainedEncoder)
             if isinstance(encoder, TrainedEncoder):
-                save_network(encoder.trained, file(f"backbone-{place}"))
+                save_network(encoder.trained, file(f"backbone-{position}"))
         return description
 
     @classmethod
     def load(cls, description: dict[str, Any], file: Callable[[str], Path]) -> Self:
         encoders: list[Encoder] = []
-        for place, entry in enumerate(description["encoders"]):
+        for position, entry in enumerate(description["encoders"]):
             if entry["embedded"]:
-                encoder: Encoder = TrainedEncoder(file(f"backbone-{place}"))
+                encoder: Encoder = TrainedEncoder(file(f"backbone-{position}"))
             elif (encoder := open_encoder(entry["name"], entry["revision"])).revision != entry["revision"]:
                 raise InputError(f"{entry['name']} has changed since the model was taught. Restore it, or teach again.")
             steps = entry["preprocess"]

@@ -19,23 +19,23 @@ from fewforge.errors import InputError, UnreadableError
 from fewforge.features import FeatureSet
 from fewforge.media.folders import Item, source_groups
 from fewforge.media.images import from_array, read_image, to_rgb
-from fewforge.media.videos import Frame, chunks, is_video, read_frames, sample_pictures, spread
+from fewforge.media.videos import Frame, chunks, evenly_spaced, is_video, read_frames, sample_pictures
 from fewforge.utils.progress import progress
 
 T = TypeVar("T")
 Source = Path | Item | Image.Image | np.ndarray
 
-PICTURES_A_BATCH = {"cpu": 8, "cuda": 128}
-FILES_A_COMMIT = 32
+PICTURES_PER_BATCH = {"cpu": 8, "cuda": 128}
+FILES_PER_COMMIT = 32
 
 
 def encode(backbone: Backbone, sources: Iterable[Source]) -> Iterator[Tensor | InputError]:
     """Yield each source's (D,) features, or the error that names it. Only a few sources are in memory at a time."""
-    size = PICTURES_A_BATCH[backbone.encoders[0].device.type]
+    size = PICTURES_PER_BATCH[backbone.encoders[0].device.type]
     for batch in batched(_decoded_ahead(backbone, sources, 2 * size), size):
         pooled = []
-        for place, encoder in enumerate(backbone.encoders):
-            own = [pieces[place] for _, pieces in batch if not isinstance(pieces, InputError)]
+        for position, encoder in enumerate(backbone.encoders):
+            own = [pieces[position] for _, pieces in batch if not isinstance(pieces, InputError)]
             flat = [piece for pieces in own for piece in pieces]
             features = torch.cat([encoder(part) for part in batched(flat, size)]) if flat else torch.empty(0)
             pooled.append(iter(features.split([len(pieces) for pieces in own])))
@@ -45,9 +45,9 @@ def encode(backbone: Backbone, sources: Iterable[Source]) -> Iterator[Tensor | I
                 continue
             parts = [next(features).mean(0) for features in pooled]
             try:
-                for place, encoder in enumerate(backbone.encoders):
+                for position, encoder in enumerate(backbone.encoders):
                     if encoder.clip_frames:
-                        parts[place] = _encode_chunks(encoder, _frames(source))
+                        parts[position] = _encode_chunks(encoder, _frames(source))
             except UnreadableError as error:
                 yield error
                 continue
@@ -59,11 +59,11 @@ def encode_frames(backbone: Backbone, frames: Iterable[Frame]) -> Tensor:
     if any(encoder.clip_frames for encoder in backbone.encoders):
         streams: Iterable[Iterable[Frame]] = tee(frames, len(backbone.encoders))
     else:
-        streams = [spread(frames, backbone.frames)] * len(backbone.encoders)
+        streams = [evenly_spaced(frames, backbone.frames)] * len(backbone.encoders)
     parts = [
         _encode_chunks(encoder, own)
         if encoder.clip_frames
-        else encoder([encoder.preprocess(frame.picture()) for frame in spread(own, backbone.frames)]).mean(0)
+        else encoder([encoder.preprocess(frame.picture()) for frame in evenly_spaced(own, backbone.frames)]).mean(0)
         for encoder, own in zip(backbone.encoders, streams, strict=True)
     ]
     return backbone.join(parts)
@@ -83,7 +83,7 @@ def encode_files(backbone: Backbone, files: Sequence[Path | Item]) -> list[Tenso
             else:
                 keys[row] = key
         encoded = zip(keys, encode(backbone, (files[row] for row in keys)), strict=True)
-        for part in batched(progress(encoded, "Extracting features", len(keys)), FILES_A_COMMIT):
+        for part in batched(progress(encoded, "Extracting features", len(keys)), FILES_PER_COMMIT):
             cache.put((keys[row], features.numpy()) for row, features in part if isinstance(features, Tensor))
             results.update(part)
     return [results[row] for row in range(len(files))]
@@ -170,6 +170,6 @@ def _encode_chunks(encoder: Encoder, frames: Iterable[Frame]) -> Tensor:
         np.stack([encoder.preprocess(frame.picture()) for frame in chunk])
         for chunk in chunks(frames, encoder.clip_frames)
     )
-    for batch in batched(clips, PICTURES_A_BATCH[encoder.device.type] // 8):
+    for batch in batched(clips, PICTURES_PER_BATCH[encoder.device.type] // 8):
         total, count = total + encoder(batch).sum(0), count + len(batch)
     return total / count

@@ -21,7 +21,7 @@ from fewforge.utils.progress import progress
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 HASHED = "hashed"
 HASHED_WIDTH = 128
-CAPTIONS_A_COMMIT = 2048
+CAPTIONS_PER_COMMIT = 2048
 MAX_TOKENS = 256
 
 
@@ -37,8 +37,8 @@ def encode_captions(encoder: str, captions: Sequence[Sequence[str]], revision: s
     )
     table = np.zeros((len(captions), max(map(len, captions)), len(vectors[texts[0]])), np.float32)
     for row, own in zip(table, captions, strict=True):
-        for place, text in enumerate(own):
-            row[place] = vectors[text]
+        for position, text in enumerate(own):
+            row[position] = vectors[text]
     return torch.from_numpy(table)
 
 
@@ -47,7 +47,7 @@ def text_revision(encoder: str) -> str | None:
 
 
 def bag_of_words(text: str) -> np.ndarray:
-    """Words and pairs of neighbouring words, hashed to signed places."""
+    """Words and pairs of neighbouring words, hashed to signed coordinates."""
     words = re.findall(r"\w+", text.casefold()) or [text]
     vector = np.zeros(HASHED_WIDTH, np.float32)
     for term in (*words, *map(" ".join, zip(words, words[1:], strict=False))):  # noqa: RUF007
@@ -78,8 +78,8 @@ class TextEncoder:
         with VectorCache(("text", self.model.revision, fast_dtype(self.device))) as cache:
             vectors = {text: vector for text in texts if (vector := cache.get(digest(text))) is not None}
             missing = [text for text in texts if text not in vectors]
-            for start in progress(range(0, len(missing), CAPTIONS_A_COMMIT), "Encoding captions"):
-                part = missing[start : start + CAPTIONS_A_COMMIT]
+            for start in progress(range(0, len(missing), CAPTIONS_PER_COMMIT), "Encoding captions"):
+                part = missing[start : start + CAPTIONS_PER_COMMIT]
                 encoded = np.concatenate([self.encode(part[at : at + 64]) for at in range(0, len(part), 64)])
                 cache.put(zip(map(digest, part), encoded, strict=True))
                 vectors |= zip(part, encoded, strict=True)
@@ -88,7 +88,7 @@ class TextEncoder:
     @torch.inference_mode()
     def encode(self, texts: list[str]) -> np.ndarray:
         most = min(MAX_TOKENS, self.network.config.max_position_embeddings)
-        # SigLIP was trained on padded text, and pools at the last place.
+        # SigLIP was trained on padded text, and pools at the last position.
         padding = "max_length" if self.kind == "siglip" else True
         tokens = self.tokenizer(texts, padding=padding, truncation=True, max_length=most, return_tensors="pt").to(
             self.device

@@ -15,7 +15,7 @@ from fewforge.methods.base import Scorer, Task
 from fewforge.utils.seeding import derive_seed
 
 TOP_K = (1, 3, 5)
-SCORES_A_BATCH = 2**19
+SCORES_PER_BATCH = 2**19
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Episodes:
     real: Tensor | None
 
     def ranks(self, scores: Tensor) -> Tensor:
-        """(E, way, Q) scores to the (E, Q) place of the true class, from 1. Ties and NaN count against it."""
+        """(E, way, Q) scores to the (E, Q) rank of the true class, from 1. Ties and NaN count against it."""
         beaten = scores < scores.gather(1, self.targets[:, None])
         counter = torch.uint8 if scores.shape[1] < 256 else torch.int32
         return scores.shape[1] - beaten.view(torch.uint8).sum(1, dtype=counter)
@@ -61,7 +61,7 @@ class EpisodeSampler:
         self.rows = pad_sequence(list(pool.rows_by_class), batch_first=True).numpy()
         self.sources = pool.sources.numpy() if by_source and pool.groups is not None else None
         scores = task.way**2 * (task.queries or self.rows.shape[1])
-        self.batch_size = max(1, SCORES_A_BATCH // max(scores, task.way * self.rows.shape[1]))
+        self.batch_size = max(1, SCORES_PER_BATCH // max(scores, task.way * self.rows.shape[1]))
 
     def __len__(self) -> int:
         return -(-self.task.episodes // self.batch_size)
@@ -72,11 +72,11 @@ class EpisodeSampler:
         task = self.task
         size = min(self.batch_size, task.episodes - index * self.batch_size)
         rng = np.random.default_rng(derive_seed(task.seed, "episodes", task.way, task.shot, index))
-        classes = _shuffled_places(rng, np.full(size, len(self.counts)), len(self.counts), task.way)
+        classes = _shuffled_indices(rng, np.full(size, len(self.counts)), len(self.counts), task.way)
         most = self.rows.shape[1]
         drawn = most if task.queries is None or self.sources is not None else task.shot + task.queries
-        places = _shuffled_places(rng, self.counts[classes], most, drawn)
-        rows = self.rows.take(classes[..., None] * most + places)
+        positions = _shuffled_indices(rng, self.counts[classes], most, drawn)
+        rows = self.rows.take(classes[..., None] * most + positions)
         support, queries = rows[..., : task.shot], rows[..., task.shot :]
         targets = np.arange(task.way).repeat(queries.shape[2])
         if task.queries is not None and self.sources is None:
@@ -141,16 +141,18 @@ def interval(values: Tensor) -> float:
     return 1.96 * values.std().item() / len(values) ** 0.5 if len(values) > 1 else 0.0
 
 
-def _shuffled_places(rng: np.random.Generator, counts: np.ndarray, most: int, drawn: int) -> np.ndarray:
-    """For each count, the first `drawn` of `range(most)` shuffled, with places from the count on coming last."""
-    # Sorting random keys that carry their place in the low bits is several times faster than argsort.
+def _shuffled_indices(rng: np.random.Generator, counts: np.ndarray, most: int, drawn: int) -> np.ndarray:
+    """For each count, the first `drawn` of `range(most)` shuffled, with positions from the count on coming last."""
+    # Sorting random keys that carry their position in the low bits is several times faster than argsort.
     dtype: Any = np.uint32 if most <= 1024 else np.uint64
     low_bits = dtype(2 ** (most - 1).bit_length() - 1)
-    places = np.arange(most, dtype=dtype)
+    positions = np.arange(most, dtype=dtype)
     size = counts.size * most
-    keys = rng.bit_generator.random_raw(-(-size * places.itemsize // 8)).view(dtype)[:size].reshape(*counts.shape, most)
+    keys = (
+        rng.bit_generator.random_raw(-(-size * positions.itemsize // 8)).view(dtype)[:size].reshape(*counts.shape, most)
+    )
     keys &= ~low_bits
-    keys |= np.where(places < np.arange(counts.min(), counts.max() + 1)[:, None], places, places | ~low_bits)[
+    keys |= np.where(positions < np.arange(counts.min(), counts.max() + 1)[:, None], positions, positions | ~low_bits)[
         counts - counts.min()
     ]
     keys.sort()

@@ -69,7 +69,7 @@ def choose_split(
 
 def named_classes(data: FeatureSet, names: Sequence[Any], origin: str) -> Tensor:
     """The (C,) mask of the classes with these names."""
-    index = {_plain(name): place for place, name in enumerate(data.classes)}
+    index = {_plain(name): position for position, name in enumerate(data.classes)}
     if unknown := [name for name in names if _plain(name) not in index]:
         raise InputError(
             f"{origin} lists classes that the data lacks: {name_some(unknown)}. "

@@ -34,5 +34,5 @@ def generated_set(generator: FeatureGenerator, shots: FeatureSet, count: int, se
 
 def mean_distance(generated: FeatureSet, real: FeatureSet) -> float:
     """The cosine distance between generated and real class means, averaged over the classes of `real`."""
-    places = [generated.classes.index(name) for name in real.classes]
-    return 1 - torch.cosine_similarity(generated.class_means()[places], real.class_means()).mean().item()
+    indices = [generated.classes.index(name) for name in real.classes]
+    return 1 - torch.cosine_similarity(generated.class_means()[indices], real.class_means()).mean().item()

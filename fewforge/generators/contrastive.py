@@ -91,7 +91,7 @@ class ContrastiveGenerator(Network):
         return [held for held in folds if 2 <= len(held) <= len(names) - 2]
 
     def member_without(self, held: Collection[Label]) -> int | None:
-        for place, left_out in enumerate(self.settings["held_out"], 1):
+        for member, left_out in enumerate(self.settings["held_out"], 1):
             if set(map(str, held)) <= set(map(str, left_out)):
-                return place if self.settings["understudies"] else 0
+                return member if self.settings["understudies"] else 0
         return None

@@ -15,7 +15,7 @@ from fewforge.utils.storage import Network
 
 Condition = Literal["learned", "heuristic", "sample"]
 NOISE_WIDTH = 128
-VALUES_A_PASS = 2**21
+VALUES_PER_PASS = 2**21
 
 
 def as_condition(vectors: Tensor) -> Tensor:
@@ -92,7 +92,7 @@ class ConditionedGenerator:
         """Make twice `count` features a class, and keep the half that the decoder reconstructs best."""
         made = 2 * count if self.pruned else count
         by_class, kept = self.conditions(shots), []
-        step = max(1, VALUES_A_PASS // (made * max(shots.width, self.network.settings["hidden"])))
+        step = max(1, VALUES_PER_PASS // (made * max(shots.width, self.network.settings["hidden"])))
         for start in range(0, len(by_class), step):
             conditions = torch.cat([own[torch.arange(made) % len(own)] for own in by_class[start : start + step]])[None]
             features = self.network(conditions, torch.randn(1, conditions.shape[1], NOISE_WIDTH, generator=rng))

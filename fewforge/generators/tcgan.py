@@ -16,7 +16,7 @@ Body = Literal["convolutions", "mlp"]
 CONDITION_WIDTH = 128
 NOISE_WIDTH = 100
 RANDOM_WIDTH = CONDITION_WIDTH + NOISE_WIDTH
-CAPTIONS_A_PASS = 1024
+CAPTIONS_PER_PASS = 1024
 
 
 class CaptionToFeature(nn.Module):
@@ -85,16 +85,16 @@ class TextGenerator(Network):
     def embed(self, text: Tensor) -> Tensor:
         """(N, K, T) captions to each image's (N, D) mean generated feature, or zeros for an image without any.
 
-        The noise is fixed for each snapshot and caption place, so an image's result depends on its captions alone.
+        The noise is fixed for each snapshot and caption position, so an image's result depends on its captions alone.
         """
         captions = text.shape[1]
-        # Neighbouring places get opposite noise, which cancels most of it in the mean.
-        streams = [((-1) ** place, random_stream("caption", place // 2)) for place in range(captions)]
+        # Neighbouring positions get opposite noise, which cancels most of it in the mean.
+        streams = [((-1) ** position, random_stream("caption", position // 2)) for position in range(captions)]
         random = torch.stack(
             [sign * torch.randn(len(self.snapshots), RANDOM_WIDTH, generator=rng) for sign, rng in streams], 1
         )
         means = []
-        for part in text.split(max(1, CAPTIONS_A_PASS // captions)):
+        for part in text.split(max(1, CAPTIONS_PER_PASS // captions)):
             features = sum(
                 self._sample(snapshot, part.flatten(0, 1), values.repeat(len(part), 1))
                 for snapshot, values in zip(self.snapshots, random, strict=True)

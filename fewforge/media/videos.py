@@ -56,10 +56,10 @@ def sample_pictures(path: Path, count: int) -> list[Image.Image]:
                     frames = [_seek(container, stream, seconds * (i + 0.5) / count) for i in range(count)]
                     if None not in frames:
                         return [_upright(frame) for frame in frames]
-        return [frame.picture() for frame in spread(read_frames(path), count)]
+        return [frame.picture() for frame in evenly_spaced(read_frames(path), count)]
 
 
-def spread(frames: Iterable[Frame], count: int) -> list[Frame]:
+def evenly_spaced(frames: Iterable[Frame], count: int) -> list[Frame]:
     """Up to `count` evenly spread frames of a stream of unknown length, holding at most eight times as many."""
     kept: list[Frame] = []
     stride = 1

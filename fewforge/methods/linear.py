@@ -89,7 +89,7 @@ class Linear(Method):
 def solve(problems: Sequence[Problem], device: torch.device, dtype: torch.dtype) -> list[LinearHead]:
     """Run Adam on problems with equally many classes, side by side. Each has its own batches and number of steps."""
     count, classes, width = len(problems), problems[0].classes, problems[0].parts[0].shape[1]
-    # Features are scaled to unit spread, so that one learning rate suits every backbone.
+    # Features are scaled to unit size, so that one learning rate suits every backbone.
     scales = [problem.parts[0].square().mean().sqrt().clamp(min=1e-8) for problem in problems]
     features = torch.cat(
         [(part / scale).to(device, dtype) for p, scale in zip(problems, scales, strict=True) for part in p.parts]
@@ -130,11 +130,11 @@ def solve(problems: Sequence[Problem], device: torch.device, dtype: torch.dtype)
                 eps=1e-8 * BATCH,
                 **options,
             )
-            for place in (place for place, last in enumerate(steps) if last == step):
-                heads[place] = LinearHead(
-                    weights[0][place].cpu() / scales[place], weights[1][place, :, 0].cpu().clone()
+            for index in (index for index, last in enumerate(steps) if last == step):
+                heads[index] = LinearHead(
+                    weights[0][index].cpu() / scales[index], weights[1][index, :, 0].cpu().clone()
                 )
-    return [heads[place] for place in range(count)]
+    return [heads[index] for index in range(count)]
 
 
 def _batches(problem: Problem, steps: int) -> Tensor:

@@ -12,7 +12,7 @@ from fewforge.generators import generated_set
 from fewforge.methods.base import CosineHead, Head, Method, Scorer, Task
 from fewforge.methods.products import MeanProducts
 
-GENERATED_A_CLASS = 100
+GENERATED_PER_CLASS = 100
 # The paper gives no probabilities. A saved model starts from this scale and calibrates it on its examples.
 COSINE_SCALE = 20.0
 
@@ -38,7 +38,9 @@ class Prototypes(Method):
         if self.generator is None:
             return visual
         if not hasattr(self.generator, "embed"):
-            return self.blend(visual, generated_set(self.generator, shots, GENERATED_A_CLASS, self.seed).class_means())
+            return self.blend(
+                visual, generated_set(self.generator, shots, GENERATED_PER_CLASS, self.seed).class_means()
+            )
         if shots.text is None:
             return visual
         captioned = shots.class_means(shots.text.flatten(1).any(1, keepdim=True).float())

@@ -19,7 +19,7 @@ from fewforge.utils.seeding import random_stream
 FOLDS = 3
 MOST_HELD_CLASSES = 64
 MOST_SEEN_CLASSES = 128
-HELD_ROWS_A_CLASS = 32
+HELD_ROWS_PER_CLASS = 32
 SEEN_EXAMPLES = 3000
 QUERIES = 400
 SHRINKAGES = (0.05, 0.2, 0.8, 3.0)
@@ -73,7 +73,7 @@ class Fold:
         offsets = (novel.class_means() - self.gaussian.centre)[novel.labels]
         novel = replace(novel, features=novel.features - (1 - MEMORISED_SEPARATION) * offsets) if memorised else novel
         rows = [own[torch.randperm(len(own), generator=self.rng)] for own in novel.rows_by_class]
-        self.all_novel, self.novel = novel, novel.take(torch.cat([own[:HELD_ROWS_A_CLASS] for own in rows]))
+        self.all_novel, self.novel = novel, novel.take(torch.cat([own[:HELD_ROWS_PER_CLASS] for own in rows]))
         self.learned, self.memorised = learned, memorised
         self.seen_to_novel = min(len(self.gaussian.rows.classes), MOST_SEEN_CLASSES) / len(novel.classes)
         self.suggested = self._suggestions(self.novel)

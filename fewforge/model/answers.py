@@ -16,7 +16,7 @@ from fewforge.media.videos import is_video, read_frames
 from fewforge.model.classifier import Classifier
 
 Encoded = tuple[dict[str, Any], Tensor | InputError]
-ANSWERS_A_PASS = 32
+ANSWERS_PER_PASS = 32
 
 
 def answers(
@@ -24,18 +24,18 @@ def answers(
 ) -> Iterator[dict[str, Any] | InputError]:
     """Yield each answer, or the error that names a file. A rejected answer keeps the best class's probability."""
     classes = model.classes_.tolist()
-    for batch in batched(_encoded(model, paths, window), ANSWERS_A_PASS):
+    for batch in batched(_encoded(model, paths, window), ANSWERS_PER_PASS):
         yield from (features for _, features in batch if isinstance(features, InputError))
         if readable := [(where, features) for where, features in batch if isinstance(features, Tensor)]:
             rows = torch.stack([features for _, features in readable])
-            shares, places = torch.from_numpy(model.predict_proba(rows)).topk(top)
+            shares, columns = torch.from_numpy(model.predict_proba(rows)).topk(top)
             familiar = model.is_familiar(rows) if reject else [True] * len(rows)
-            for (where, _), own_shares, own_places, known in zip(
-                readable, shares.tolist(), places.tolist(), familiar, strict=True
+            for (where, _), own_shares, own_columns, known in zip(
+                readable, shares.tolist(), columns.tolist(), familiar, strict=True
             ):
                 ranked = [
-                    {"label": classes[place], "probability": round(share, 6)}
-                    for place, share in zip(own_places, own_shares, strict=True)
+                    {"label": classes[column], "probability": round(share, 6)}
+                    for column, share in zip(own_columns, own_shares, strict=True)
                 ]
                 yield where | ranked[0] | ({} if known else {"label": None}) | ({"top": ranked} if top > 1 else {})
 

@@ -13,7 +13,7 @@ from fewforge.methods.base import Method
 from fewforge.model.predictor import NAMES_ALONE_SCALE, Predictor, fuse
 
 FOLDS = 5
-ROWS_A_FOLD = 600
+ROWS_PER_FOLD = 600
 # Measured on base classes with `python -m benchmarks.defaults`: the weights of the head, the names and the captions
 # where names mean something, and how far above the cosine of strangers the threshold lies.
 WEIGHTS_WITH_NAMES = (0.69, 65.0)
@@ -115,15 +115,15 @@ def _draft(
 
 def _folds(parts: Sequence[FeatureSet]) -> list[tuple[list[FeatureSet], Tensor, Tensor]]:
     """For each fold: the rows kept, and the features and columns of those left out. Sources stay together."""
-    each = max(1, ROWS_A_FOLD // sum(len(part.classes) for part in parts))
+    each = max(1, ROWS_PER_FOLD // sum(len(part.classes) for part in parts))
     assigned = []
     for part in parts:
         fold_of = torch.full((len(part),), -1)
         for rows in part.rows_by_class:
-            sources, places = part.sources[rows].unique(return_inverse=True)
+            sources, positions = part.sources[rows].unique(return_inverse=True)
             if len(sources) > 1:
                 stride = max(1, round(len(rows) / (FOLDS * each)))
-                fold_of[rows] = torch.where(places % stride == 0, places // stride % FOLDS, -1)
+                fold_of[rows] = torch.where(positions % stride == 0, positions // stride % FOLDS, -1)
         assigned.append(fold_of)
     folds = []
     for fold in range(max(int(fold_of.max()) for fold_of in assigned) + 1):

@@ -29,7 +29,7 @@ from fewforge.utils.storage import save_network
 
 log = logging.getLogger(__name__)
 
-ROWS_A_PASS = 2048
+ROWS_PER_PASS = 2048
 
 
 class Classifier:
@@ -121,21 +121,21 @@ class Classifier:
         """(N, C) probabilities."""
         predictor = self._fit()[0]
         return torch.cat(
-            [predictor.logits(part).double().softmax(1) for part in self.transform(x).split(ROWS_A_PASS)]
+            [predictor.logits(part).double().softmax(1) for part in self.transform(x).split(ROWS_PER_PASS)]
         ).numpy()
 
     def predict(self, x: Any, reject: bool = False) -> np.ndarray:
         """(N,) labels. With `reject`, None stands for "none of these"."""
         predictor, features = self._fit()[0], self.transform(x)
         labels = self.classes_[
-            torch.cat([predictor.logits(part).argmax(1) for part in features.split(ROWS_A_PASS)]).numpy()
+            torch.cat([predictor.logits(part).argmax(1) for part in features.split(ROWS_PER_PASS)]).numpy()
         ]
         return np.where(self.is_familiar(features), labels.astype(object), np.array(None)) if reject else labels
 
     def is_familiar(self, x: Any) -> np.ndarray:
         """(N,) false where the answer is "none of these"."""
         predictor = self._fit()[0]
-        return torch.cat([predictor.familiar(part) for part in self.transform(x).split(ROWS_A_PASS)]).numpy()
+        return torch.cat([predictor.familiar(part) for part in self.transform(x).split(ROWS_PER_PASS)]).numpy()
 
     def score(self, x: Any, labels: Any) -> float:
         """The share of right answers, from 0 to 1."""

@@ -49,10 +49,10 @@ def merged(parts: Sequence[FeatureSet | None]) -> FeatureSet | None:
         features[order[:-1], :8] == features[order[1:], :8]
     ).all(1)
     keep = torch.ones(len(order), dtype=torch.bool)
-    for place in alike.nonzero()[:, 0].tolist():
-        earlier, later = order[place : place + 2]
+    for position in alike.nonzero()[:, 0].tolist():
+        earlier, later = order[position : position + 2]
         if torch.equal(features[earlier], features[later]):
-            keep[place] = False
+            keep[position] = False
             if whole.text is not None and not whole.text[later].any():
                 whole.text[later] = whole.text[earlier]
     return whole.take(order[keep])
@@ -61,7 +61,7 @@ def merged(parts: Sequence[FeatureSet | None]) -> FeatureSet | None:
 def without(rows: FeatureSet | None, labels: Collection[Label]) -> FeatureSet | None:
     if rows is None:
         return None
-    kept = [place for place, name in enumerate(rows.classes) if name not in labels]
+    kept = [position for position, name in enumerate(rows.classes) if name not in labels]
     if len(kept) == len(rows.classes):
         return rows
     return rows.take(rows.rows_of(torch.tensor(kept))) if kept else None

@@ -51,9 +51,9 @@ def stack_networks(networks: Sequence[N]) -> N:
     )
 
 
-def single_run(network: N, place: int) -> N:
+def single_run(network: N, stack_index: int) -> N:
     """A copy of one run's network, on the CPU."""
-    state = {name: tensor[place : place + 1].cpu().clone() for name, tensor in network.state_dict().items()}
+    state = {name: tensor[stack_index : stack_index + 1].cpu().clone() for name, tensor in network.state_dict().items()}
     return _rebuilt(network, 1, state).requires_grad_(False)
 
 

@@ -15,7 +15,7 @@ from fewforge.methods.prototypes import Prototypes
 
 SHIFT_EPISODES = 100
 RETRIEVED = 5
-POINTS_A_CLASS = 30
+POINTS_PER_CLASS = 30
 
 
 def analyse(pool: FeatureSet, multimodal: Prototypes, seed: int, items: Sequence[Item] | None) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def analyse(pool: FeatureSet, multimodal: Prototypes, seed: int, items: Sequence
     for way in ways:
         episode = EpisodeSampler(pool, Task(way, 1, episodes=1, seed=seed))[0]
         shots, queries, targets = episode.support.flatten(), episode.queries[0], episode.targets[0]
-        shown = torch.cat([(targets == place).nonzero()[:POINTS_A_CLASS, 0] for place in range(way)])
+        shown = torch.cat([(targets == label).nonzero()[:POINTS_PER_CLASS, 0] for label in range(way)])
         points = _tsne(torch.cat([pool.features[shots], blended[shots]]), pool.features[queries[shown]], seed)
         analysis["tsne"][str(way)] = {"points": points, "classes": targets[shown].tolist()}
         if way == 5 and items and pool.text is not None:
@@ -39,11 +39,11 @@ def analyse(pool: FeatureSet, multimodal: Prototypes, seed: int, items: Sequence
                 {
                     "shot": _picture(items[row]) | {"caption": next(iter(items[row].captions), "")},
                     **{
-                        name: [_picture(items[found]) for found in queries[places[place]].tolist()]
-                        for name, places in nearest.items()
+                        name: [_picture(items[found]) for found in queries[ranked[label]].tolist()]
+                        for name, ranked in nearest.items()
                     },
                 }
-                for place, row in enumerate(shots.tolist())
+                for label, row in enumerate(shots.tolist())
             ]
     return analysis
 
@@ -64,7 +64,7 @@ def _gain_by_shift(pool: FeatureSet, blended: Tensor, seed: int) -> list[float]:
 
 
 def _tsne(prototypes: Tensor, images: Tensor, seed: int) -> list[list[float]]:
-    """The prototypes' places, then the images'.
+    """The prototypes' coordinates, then the images'.
 
     Within one t-SNE a class's two prototypes would sit on top of each other, as each is the other's nearest neighbour.
     So each goes to the weighted mean of the images nearest to it.

@@ -138,8 +138,8 @@ def _generated_retrieval(retrieval: Rows) -> Figure:
 def _by_class(rows: Rows) -> Figure:
     names = sorted(rows[0]["by_class"])[:120]
     figure, axes = _plot("", f"{rows[0]['shot']}-shot accuracy when novel (%)", width=max(7, len(names) / 6))
-    for place, row in enumerate(rows):
-        offsets = np.arange(len(names)) + 0.8 * (place + 0.5) / len(rows) - 0.4
+    for position, row in enumerate(rows):
+        offsets = np.arange(len(names)) + 0.8 * (position + 0.5) / len(rows) - 0.4
         axes.bar(offsets, [row["by_class"].get(name, 0) for name in names], 0.8 / len(rows), label=row["method"])
     axes.set_xticks(range(len(names)), [name[:24] for name in names], rotation=90, fontsize=7)
     axes.margins(x=0.01)

@@ -74,7 +74,7 @@ def results_table(rows: Sequence[dict[str, Any]]) -> Table:
         [
             row["method"] + (f" ({row['variant']})" if "variant" in row else ""),
             *(row[key] for key in settings),
-            *(f"{row[key]:.1f} ± {row[spread]:.1f}" if key in row else None for key, spread in columns.items()),
+            *(f"{row[key]:.1f} ± {row[error]:.1f}" if key in row else None for key, error in columns.items()),
         ]
         for row in rows
     ]
