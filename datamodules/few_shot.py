@@ -96,9 +96,7 @@ class FewShotData(LightningDataModule):
             return self.source
         items, novel = self.source.items, self.source.novel
         labels, ids = [item.label for item in items], [item.id for item in items]
-        index = FeatureSet.from_arrays(
-            np.zeros((len(items), 1)), labels, ids=ids, groups=source_groups([item.path for item in items])
-        )
+        index = FeatureSet.from_arrays(np.zeros((len(items), 1)), labels, ids=ids, groups=source_groups(items))
         if novel is None:
             return index
         return replace(index, novel=named_classes(index, novel, f"The class list of {self.path}")[index.labels].numpy())

@@ -107,7 +107,7 @@ def extract_items(backbone: Backbone, items: Sequence[Item], features: Tensor | 
         stack_or_name(encode_files(backbone, items)) if features is None else features,
         [item.label for item in items],
         ids=[item.id for item in items],
-        groups=source_groups([item.path for item in items]),
+        groups=source_groups(items),
         backbone=backbone.name,
         blocks=backbone.widths if len(backbone.encoders) > 1 else (),
     )

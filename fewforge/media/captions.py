@@ -31,6 +31,7 @@ class Annotations:
 
     captions: dict[Path, list[str]] = field(default_factory=lambda: defaultdict(list))
     labels: dict[Path, str] = field(default_factory=dict)
+    groups: dict[Path, str] = field(default_factory=dict)
     descriptions: dict[str, str] = field(default_factory=dict)
     files: set[Path] = field(default_factory=set)
 
@@ -79,10 +80,12 @@ def _read_table(path: Path, owners: dict[str, list[Path]], notes: Annotations) -
                 notes.captions[owner].extend(filter(None, (_tidy(str(text)) for text in texts if text is not None)))
             if row.get("label") is not None and (label := _tidy(str(row["label"]))):
                 notes.labels[owner] = label
+            if row.get("group") is not None and (group := _tidy(str(row["group"]))):
+                notes.groups[owner] = group
     if unmatched:
         log.warning("%s names files that are not there, so these rows are not used: %s", path, name_some(unmatched))
-    if not {column.rstrip("0123456789") for column in columns} & {*CAPTION_COLUMNS, "label"}:
-        log.warning("%s is not used: it has no column named %s or label.", path, ", ".join(CAPTION_COLUMNS))
+    if not {column.rstrip("0123456789") for column in columns} & {*CAPTION_COLUMNS, "label", "group"}:
+        log.warning("%s is not used: it has no column named %s, label or group.", path, ", ".join(CAPTION_COLUMNS))
 
 
 def _csv_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:

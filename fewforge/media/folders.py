@@ -29,12 +29,13 @@ SOURCE_PATTERNS = (
 
 @dataclass(frozen=True)
 class Item:
-    """One labelled image or video."""
+    """One labelled image or video. `group` is the user's name for all files that show the same thing."""
 
     path: Path
     label: str
     captions: tuple[str, ...] = ()
     box: Box | None = None
+    group: str | None = None
 
     @property
     def id(self) -> str:
@@ -97,7 +98,7 @@ def read_class_folders(root: Path) -> ClassFolders:
         if label is None:
             loose.append(path)
         else:
-            items.append(Item(path, label, tuple(notes.captions.get(path, ()))))
+            items.append(Item(path, label, tuple(notes.captions.get(path, ())), group=notes.groups.get(path)))
     if loose and items:
         log.warning("Left out, as they are in no class folder: %s", name_some(loose))
     if others := [path for path in files if not is_media(path) and path not in notes.files and path.parent != root]:
@@ -128,10 +129,17 @@ def check_no_shared_files(items: Sequence[Item]) -> None:
         raise InputError(f"The same file is in two classes. Keep it in one:{lines}")
 
 
-def source_groups(files: Sequence[object]) -> list[str] | None:
-    """Each file's source video, or None if no file's is known. A file of unknown source is its own."""
-    sources = [source_video(file) if isinstance(file, Path) and is_video(file) else None for file in files]
-    return [source or digest(file) for file, source in zip(files, sources, strict=True)] if any(sources) else None
+def known_group(file: object) -> str | None:
+    """The group that the user gave a file, or else the source video in its name."""
+    if isinstance(file, Item):
+        return file.group or known_group(file.path)
+    return source_video(file) if isinstance(file, Path) and is_video(file) else None
+
+
+def source_groups(items: Sequence[Item]) -> list[str] | None:
+    """Each file's group, or None if no file's is known. A file of unknown source is a group of its own."""
+    known = [known_group(item) for item in items]
+    return [group or digest(item.path) for item, group in zip(items, known, strict=True)] if any(known) else None
 
 
 def _entries(folder: Path) -> list[tuple[str, bool]]:

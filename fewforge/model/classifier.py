@@ -17,7 +17,7 @@ from fewforge.backbones.class_names import name_vectors
 from fewforge.backbones.text import HASHED, SENTENCE_ENCODER, encode_captions, text_revision
 from fewforge.errors import InputError, name_some
 from fewforge.features import HUB_NAME, FeatureSet, Label, caption_mean, check_same_encoder
-from fewforge.media.folders import source_groups
+from fewforge.media.folders import Item, source_groups
 from fewforge.methods import GENERATOR_OF, make_method
 from fewforge.methods.base import Method
 from fewforge.model.calibration import CrossValidation, Texts, fit_predictor
@@ -289,7 +289,7 @@ class Classifier:
                 raise InputError(f"There are {len(inputs)} examples but {len(labels)} labels.")
             features = self.transform(inputs)
             text = read_captions(captions, len(labels), lambda texts: self._encode_captions(texts, is_base))
-            groups = None if isinstance(inputs, Tensor) else source_groups(inputs)
+            groups = None if isinstance(inputs, Tensor) else source_groups([Item(x, "") for x in inputs])
             blocks = self._network.widths if self._network and sum(self._network.widths) == features.shape[1] else ()
             rows = FeatureSet.from_arrays(features, labels, text, groups=groups, blocks=blocks)
         plain_labels([*self._classes(), *rows.classes])
