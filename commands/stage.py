@@ -16,6 +16,7 @@ from pytorch_lightning.loggers import CSVLogger, WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from commands.config_files import configs_read_as_saved
 from commands.lightning_setup import Parser, quieten_lightning
 from datamodules.few_shot import FewShotData
 from fewforge.errors import InputError
@@ -77,6 +78,10 @@ class StageCLI(LightningCLI):
         )
         parser.add_argument("--quick", type=dict[str, Any], default={}, help="The keys that `pipeline --quick` sets.")
         parser.link_arguments("seed_everything", "data.init_args.seed")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        with configs_read_as_saved():
+            super().parse_arguments(parser, args)
 
     def _parse_ckpt_path(self) -> None:
         """Settings come from the config alone. Lightning would let a checkpoint override them."""

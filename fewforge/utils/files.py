@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+import webencodings
 
 from fewforge.errors import InputError
 
@@ -42,11 +43,15 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_text(path: Path) -> str:
-    """Read a text file that a user saved: UTF-8 with or without a BOM, and any line ends."""
+    """Read a text file that a user saved: UTF-8, or UTF-16 with a byte-order mark, and any line ends."""
+    refusal = f"{path} is not UTF-8 or UTF-16 text. Save it again as UTF-8."
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+        raise InputError(refusal) from error
+    if "\0" in text:  # UTF-32, and UTF-16 without its mark, decode without an error.
+        raise InputError(refusal)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def cache_folder() -> Path:
