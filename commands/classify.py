@@ -4,10 +4,14 @@ import argparse
 import csv
 import gc
 import json
+import math
 import sys
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+MIN_WINDOW_SECONDS = 0.01
 
 
 def main(argv: list[str]) -> int:
@@ -23,14 +27,15 @@ def main(argv: list[str]) -> int:
     form.add_argument("--json", action="store_true", help="one JSON object a line")
     form.add_argument("--csv", action="store_true")
     arguments = parser.parse_intermixed_args(argv)
-    if arguments.top < 1 or (arguments.window is not None and not arguments.window > 0):
-        parser.error("--top must be at least 1, and --window above 0")
+    if arguments.top < 1 or (arguments.window is not None and not MIN_WINDOW_SECONDS <= arguments.window < math.inf):
+        parser.error(f"--top must be at least 1, and --window at least {MIN_WINDOW_SECONDS}")
 
     # Collecting garbage among torch's modules, as they load and again at exit, is a tenth of a short run.
     gc.disable()
     from fewforge import Classifier
     from fewforge.errors import InputError
-    from fewforge.model.answers import answers
+    from fewforge.model.answers import LeftOut, answers
+    from fewforge.reports.tables import printable
 
     gc.freeze()
     gc.enable()
@@ -43,14 +48,17 @@ def main(argv: list[str]) -> int:
         if arguments.csv
         else table_writer(model.classes_.tolist())
     )
-    failures = 0
+    counts = Counter(answered=0)
     for answer in answers(model, arguments.paths, top, arguments.reject, arguments.window):
         if isinstance(answer, InputError):
-            print(f"fewforge classify: {answer}", file=sys.stderr)
-            failures += 1
+            print(printable(f"fewforge classify: {answer}"), file=sys.stderr)
+            counts["left out" if isinstance(answer, LeftOut) else "not read"] += 1
         else:
             write(answer)
-    return 2 if failures else 0
+            counts["answered"] += not answer.get("start")  # A video counts once, by its first window.
+    sys.stdout.flush()
+    print(", ".join(f"{count} {outcome}" for outcome, count in counts.items()) + ".", file=sys.stderr)
+    return 2 if counts["not read"] else 0
 
 
 def write_json(answer: dict[str, Any]) -> None:

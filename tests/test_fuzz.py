@@ -11,6 +11,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from hypothesis import given
@@ -25,6 +26,7 @@ from fewforge.media.images import read_image
 from fewforge.media.videos import sample_pictures
 from fewforge.utils.storage import load_network
 from tests import samples
+from tests.media.drawing import tiff_bytes, write_clip
 
 STORED = Path(__file__).parent / "format-1"
 FRAMES = [samples.picture(number).resize((8, 8)) for number in range(2)]
@@ -50,6 +52,24 @@ PARSERS = {
     "packed.npz": (npz(np.savez_compressed), FeatureSet.load),
     "a.png": (samples.encoded(FRAMES[0], "PNG"), read_image),
     "a.tiff": (samples.encoded(FRAMES[0], "TIFF"), read_image),
+    "deep.tiff": (tiff_bytes(np.arange(96, dtype="f4").reshape(2, 6, 8), compression="lzw"), read_image),
+    "stack.tiff": (
+        tiff_bytes(np.ones((3, 2, 4, 6), "u2"), imagej=True, metadata={"axes": "TCYX"}),
+        lambda path: sample_pictures(path, 2),
+    ),
+    "deep.png": (imagecodecs.png_encode(np.arange(48, dtype="u2").reshape(4, 4, 3)), read_image),
+    "unended.jpg": (samples.encoded(FRAMES[0])[:-2], read_image),
+    "a.gif": (
+        samples.encoded(FRAMES[0], "GIF", save_all=True, append_images=FRAMES[1:]),
+        lambda path: sample_pictures(path, 2),
+    ),
+    **{
+        f"a.{container}": (
+            write_clip(io.BytesIO(), FRAMES * 15, "mpeg4", rate=1, container=container).getvalue(),
+            lambda path: sample_pictures(path, 2),
+        )
+        for container in ("mp4", "matroska", "mpegts")
+    },
     "network.safetensors": (next(STORED.glob("model/protogan.*")).read_bytes(), load_network),
 }
 

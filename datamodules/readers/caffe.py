@@ -9,7 +9,8 @@ import numpy as np
 
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
-from fewforge.media.folders import class_name, source_video, walk
+from fewforge.media.folders import class_name, source_video
+from fewforge.media.walking import walk
 
 SUFFIX = ".fc6-1"
 HEADER = struct.Struct("<5i")

@@ -5,21 +5,20 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fewforge.errors import InputError, name_some
-from fewforge.media.captions import read_annotations
-from fewforge.media.images import IMAGE_SUFFIXES, Box
-from fewforge.media.videos import VIDEO_SUFFIXES, is_video
+from fewforge.media.captions import Annotations, is_box_file, read_annotations
+from fewforge.media.images import Box
+from fewforge.media.kinds import is_media, is_video
+from fewforge.media.split_folders import find_splits
+from fewforge.media.walking import ModelFolder, entries, survey
 from fewforge.utils.files import digest, file_digest
 
 log = logging.getLogger(__name__)
 
-MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
-CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "icon\r"}
-SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 SOURCE_PATTERNS = (
     re.compile(r"(v_.+_g\d\d)_c\d\d"),  # UCF101
     re.compile(r"(.+)_[fuhl]_(?:cm|nm)_np\d+_(?:fr|ba|le|ri)_(?:goo|med|bad)_\d+"),  # HMDB51
@@ -61,53 +60,98 @@ def source_video(path: Path) -> str | None:
     return next((match[1] for match in matches if match), None)
 
 
-def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Yield the files below a folder in order, without hidden files and system clutter."""
-    if (real := folder.resolve()) in above:
-        return
-    for name, is_folder in _entries(folder):
-        if is_folder:
-            yield from walk(folder / name, above | {real})
-        else:
-            yield folder / name
-
-
-def is_media(path: Path) -> bool:
-    return path.suffix.lower() in MEDIA_SUFFIXES
-
-
 def read_class_folders(root: Path) -> ClassFolders:
     """Read `root/<class>/**/<file>`, with the captions, descriptions and labels found beside the files."""
     if not root.is_dir():
-        raise InputError(f"{root} is not a folder. Give a folder that holds one sub-folder a class.")
-    folders = [name for name, is_folder in _entries(root) if is_folder]
-    files = list(walk(root))
-    media = [path for path in files if is_media(path)]
+        raise InputError(f"{root} is not a folder. Give a folder that holds one sub-folder per class.")
+    files, folders = _files_and_folders(root)
+    found = {path: is_media(path) for path in files}
+    media = [path for path in files if found[path]]
     notes = read_annotations(root, files, media)
     depth = len(root.parts)
-    nested = {path.parts[depth].lower() for path in media if len(path.parts) > depth + 2 or path in notes.labels}
-    if nested and nested <= SPLIT_NAMES and {name.lower() for name in folders} <= SPLIT_NAMES:
-        raise InputError(f"{root} holds {name_some(folders)}, which look like splits, not classes. Give one of them.")
+    members: dict[str, list[Path]] = {folder: [] for folder in folders}
+    for path in media:
+        if len(path.parts) > depth + 1:
+            members[path.parts[depth]].append(path)
+    _check_no_splits(root, members, notes.labels)
 
+    labels = {} if _only_number_the_folders(members, notes.labels) else notes.labels
+    classes = {folder: class_name(folder) for folder in _class_folders(root, members, labels, notes)}
+    spelling = {name.casefold(): name for name in classes.values()} | {name: name for name in classes.values()}
     items, loose = [], []
     for path in media:
-        # A table's labels stand in for class folders only where it has no use for them.
-        label = notes.labels.get(path) if len(folders) < 2 else None
-        if label is None and len(path.parts) > depth + 1:
-            label = class_name(path.parts[depth])
-        if label is None:
+        if (label := labels.get(path)) is not None:
+            label = spelling.get(label) or spelling.get(label.casefold(), label)
+        elif (label := classes.get(path.parts[depth])) is None:
             loose.append(path)
-        else:
-            items.append(Item(path, label, tuple(notes.captions.get(path, ())), group=notes.groups.get(path)))
+            continue
+        items.append(Item(path, label, tuple(notes.captions.get(path, ())), group=notes.groups.get(path)))
     if loose and items:
-        log.warning("Left out, as they are in no class folder: %s", name_some(loose))
-    if others := [path for path in files if not is_media(path) and path not in notes.files and path.parent != root]:
+        reason = "have no label and are" if labels else "are"
+        log.warning("Left out, as they %s in no class folder: %s", reason, name_some(loose))
+    if others := [path for path in files if not found[path] and path not in notes.files and path.parent != root]:
         log.warning("Left out, as they are no image, video or caption of one: %s", name_some(others))
-    if not folders and not items:
+    if not classes and not items:
         raise InputError(f"{root} has no class folders. Put each class's images or videos in a sub-folder of its own.")
-    filled = {item.path.parts[depth] for item in items}
-    descriptions = {class_name(folder): text for folder, text in notes.descriptions.items()}
-    return ClassFolders(items, descriptions, [class_name(name) for name in folders if name not in filled])
+    filled = {item.label for item in items}
+    descriptions = {class_name(folder): text for folder, text in notes.descriptions.items() if folder in classes}
+    empty = [name for folder, name in classes.items() if not members[folder] and name not in filled]
+    return ClassFolders(items, descriptions, empty)
+
+
+def _files_and_folders(root: Path) -> tuple[list[Path], list[str]]:
+    """All files, and the folders at the top but for those that hold nothing but models or a detector's boxes."""
+    files, models = [], []
+    for found in survey(root):
+        if isinstance(found, OSError):
+            raise InputError(f"{found.filename} cannot be read: {found.strerror}. Allow reading it, or move it away.")
+        if isinstance(found, ModelFolder):
+            models.append(found.path)
+        else:
+            files.append(found)
+    depth = len(root.parts)
+    only_clutter = {path.parts[depth]: True for path in models}
+    for path in files:
+        if only_clutter.get(top := path.parts[depth], True):
+            only_clutter[top] = is_box_file(path)
+    return files, [name for name, is_folder in entries(root) if is_folder and not only_clutter.get(name)]
+
+
+def _check_no_splits(root: Path, members: dict[str, list[Path]], labels: dict[Path, str]) -> None:
+    depth = len(root.parts) + 1
+    contents = {
+        folder: {name for path in paths for name in (*path.parts[depth:-1], labels.get(path)) if name}
+        for folder, paths in members.items()
+        if paths
+    }
+    if splits := find_splits(contents):
+        raise InputError(f"{root} holds {name_some(splits)}, which look like splits, not classes. Give one of them.")
+
+
+def _only_number_the_folders(members: dict[str, list[Path]], labels: dict[Path, str]) -> bool:
+    """Whether a table gives each class folder an index, as Hugging Face's exports do. The names say more."""
+    indices = [own for paths in members.values() if (own := {labels[path] for path in paths if path in labels})]
+    distinct = set(labels.values())
+    one_each = len(indices) == len(distinct) == len(set().union(*indices)) and all(len(own) == 1 for own in indices)
+    return one_each and len(distinct) > 1 and all(map(str.isdigit, distinct)) and not all(map(str.isdigit, members))
+
+
+def _class_folders(
+    root: Path, members: dict[str, list[Path]], labels: dict[Path, str], notes: Annotations
+) -> list[str]:
+    """The folders that are named for a class, and not for a batch of files that a table labels."""
+    if not labels:
+        return list(members)
+    names = {label.casefold() for label in labels.values()}
+    named = {folder for folder in members if class_name(folder).casefold() in names}
+    # A table at the top that names no folder is the only source of classes.
+    folders_count = bool(named) or root not in notes.labelled_folders
+
+    def is_class(folder: str, paths: list[Path]) -> bool:
+        labelled = sum(path in labels for path in paths)
+        return folder in named or folder in notes.descriptions or (folders_count and 2 * labelled < max(1, len(paths)))
+
+    return [folder for folder, paths in members.items() if is_class(folder, paths)]
 
 
 def class_name(folder: str) -> str:
@@ -133,21 +177,10 @@ def known_group(file: object) -> str | None:
     """The group that the user gave a file, or else the source video in its name."""
     if isinstance(file, Item):
         return file.group or known_group(file.path)
-    return source_video(file) if isinstance(file, Path) and is_video(file) else None
+    return source if isinstance(file, Path) and (source := source_video(file)) and is_video(file) else None
 
 
 def source_groups(items: Sequence[Item]) -> list[str] | None:
     """Each file's group, or None if no file's is known. A file of unknown source is a group of its own."""
     known = [known_group(item) for item in items]
     return [group or digest(item.path) for item, group in zip(items, known, strict=True)] if any(known) else None
-
-
-def _entries(folder: Path) -> list[tuple[str, bool]]:
-    with os.scandir(folder) as entries:
-        found = [
-            (entry.name, entry.is_dir())
-            for entry in entries
-            if entry.name[0] != "." and entry.name.lower() not in CLUTTER
-        ]
-    found.sort()
-    return found

@@ -1,85 +1,120 @@
-"""Any image, as people save it, to upright 8-bit RGB."""
+"""Any image file, as people save it, to upright 8-bit RGB. The content picks the decoder, and the name never does."""
 
+import io
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, UnidentifiedImageError
 
 from fewforge.errors import InputError, UnreadableError, import_extra
+from fewforge.media import tiff
+from fewforge.media.levels import WHITE_16
+from fewforge.media.mending import JPEG_START, PNG_START, ends_in_zeros, mended
+from fewforge.media.pixels import exif_orientation, from_array, from_samples, to_rgb, upright
+from fewforge.media.sizes import check_pixels, in_turn, shrink_factor
 
-HEIC_SUFFIXES = {".heic", ".heif"}
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm"}
-IMAGE_SUFFIXES |= {".pgm", *HEIC_SUFFIXES}
+__all__ = ["Box", "Preprocess", "from_array", "read_image", "to_rgb"]
+
 # Pillow knows more, but opening EPS starts an interpreter.
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM", "TIFF", "AVIF")
-MAX_PIXELS = 250_000_000
-
-if Image.MAX_IMAGE_PIXELS:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)  # Its default refuses 200-megapixel phone photos.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+HEIF_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1"}
+HEAD_BYTES = 64
 
 Box = tuple[int, int, int, int]
 
 
 def read_image(source: Path | IO[bytes], least_side: int | None = None, box: Box | None = None) -> Image.Image:
-    """Decode an image, cut to `box` if given. A large JPEG is decoded smaller, down to `least_side` pixels."""
-    formats: tuple[str, ...] = FORMATS
-    if isinstance(source, Path) and source.suffix.lower() in HEIC_SUFFIXES:
-        formats = ("HEIF", *FORMATS)
-    try:
-        if "HEIF" in formats:
-            import_extra("pillow_heif", "heic").register_heif_opener()
-        with Image.open(source, formats=formats) as image:
-            check_pixels(*image.size)
-            if least_side and box is None:
-                image.draft("RGB", (least_side, least_side))
-            picture = to_rgb(image)
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise UnreadableError(f"{source} is not a readable image: {error}") from error
+    """Decode an image, cut to `box` if given. A large one is decoded smaller, down to `least_side` pixels.
+
+    An animation or a stack gives its first frame. `read_frames` gives all of them.
+    """
+    with named_errors(source), source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
+        picture = _decode(file if file.seekable() else io.BytesIO(file.read()), least_side if box is None else None)
     if box is None:
         return picture
     return picture.crop((max(box[0], 0), max(box[1], 0), min(box[2], picture.width), min(box[3], picture.height)))
 
 
-def check_pixels(width: int, height: int) -> None:
-    if not 0 < width * height <= MAX_PIXELS:
-        raise ValueError(f"it has {width} x {height} pixels, and the limit is {MAX_PIXELS:,}")
+@contextmanager
+def named_errors(source: object) -> Iterator[None]:
+    try:
+        yield
+    except UnidentifiedImageError as error:
+        known = ", ".join((*FORMATS, "TIFF", "HEIC"))
+        raise UnreadableError(f"{source} is not a readable image: it is damaged, or is none of {known}") from error
+    except Exception as error:  # Neither Pillow nor tifffile documents a bound on what a damaged file raises.
+        reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise UnreadableError(f"{source} is not a readable image: {reason}") from error
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow clips these to 255 instead of scaling them.
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        white = (
-            65535
-            if image.mode.startswith("I;16")
-            else next(w for w in (1, 255, 65535, values.max()) if values.max() <= w)
-        )
-        image = Image.fromarray((values.clip(0) * (255 / white)).round().astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def is_heif(head: bytes) -> bool:
+    """AVIF shares the container and some of its brands."""
+    return head[4:8] == b"ftyp" and head[8:12] in HEIF_BRANDS and b"avif" not in head[: int.from_bytes(head[:4])]
 
 
-def from_array(pixels: np.ndarray) -> Image.Image:
-    """(H, W), (H, W, C) or (C, H, W) pixels, as integers or as floats from 0 to 1."""
-    if pixels.ndim == 3 and pixels.shape[-1] not in (1, 3, 4):
-        pixels = pixels.transpose(1, 2, 0)
-    if pixels.ndim == 3 and pixels.shape[-1] == 1:
-        pixels = pixels[..., 0]
-    if not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[-1] in (3, 4))):
-        raise InputError(
-            f"An array of shape {pixels.shape} is no image. For feature rows, use Classifier(backbone=None)."
-        )
-    white = 1 if pixels.dtype.kind in "fb" else 65535 if pixels.dtype == np.uint16 else 255
-    if not (pixels.min() >= 0 and pixels.max() <= white):
-        raise InputError(
-            f"Pixels of type {pixels.dtype} must lie between 0 and {white}. Pass them without normalising."
-        )
-    return to_rgb(Image.fromarray((pixels * (255 / white)).round().astype(np.uint8)))
+def _decode(file: IO[bytes], least_side: int | None) -> Image.Image:
+    file.seek(0)
+    head = file.read(HEAD_BYTES)
+    if head.startswith(tiff.SIGNATURES):
+        with tiff.open_tiff(file) as stack:
+            return stack.picture(0, least_side)
+    if is_heif(head):
+        import_extra("pillow_heif", "heic").register_heif_opener()
+        return _with_pillow(file, ("HEIF",), least_side)
+    try:
+        if head.startswith(JPEG_START) and ends_in_zeros(file):
+            raise ValueError("its end is missing, and zeros stand in its place")
+        return _with_pillow(file, FORMATS, least_side)
+    except (OSError, ValueError, SyntaxError):
+        file.seek(0)
+        if not head.startswith((JPEG_START, PNG_START)) or (whole := mended(file.read())) is None:
+            raise
+    return _with_pillow(io.BytesIO(whole), FORMATS, least_side)
+
+
+def _with_pillow(file: IO[bytes], formats: tuple[str, ...], least_side: int | None) -> Image.Image:
+    def opened() -> Image.Image:
+        image = Image.open(file, formats=formats)
+        check_pixels(*image.size)
+        if least_side:
+            image.draft("RGB", (least_side, least_side))
+        return image
+
+    def decode() -> Image.Image:
+        """It opens the file anew, so that the full picture is freed before the next large one has its turn."""
+        with opened() as image:
+            shrink = shrink_factor(*image.size, least_side)
+            return _deep_colour(file, image, shrink) if _has_deep_colour(image) else to_rgb(image, shrink)
+
+    return in_turn(math.prod(opened().size), decode)
+
+
+def _has_deep_colour(image: Any) -> bool:
+    """Pillow keeps only the high byte of these, in which a dim picture is black."""
+    if image.mode not in ("RGB", "RGBA") or image.format not in ("PNG", "PPM") or not image.tile:
+        return False
+    decoder, _, _, arguments = image.tile[0]
+    return arguments.endswith(";16B") if image.format == "PNG" else decoder == "ppm" and arguments[-1] == WHITE_16
+
+
+def _deep_colour(file: IO[bytes], image: Any, shrink: int) -> Image.Image:
+    if image.format == "PNG":
+        import imagecodecs
+
+        file.seek(0)
+        samples = imagecodecs.png_decode(file.read())
+    else:
+        file.seek(image.tile[0].offset)
+        values = np.frombuffer(file.read(6 * image.width * image.height), ">u2")
+        samples = values.reshape(image.height, image.width, 3)
+    # Asked for EXIF that it has not met in the header, Pillow would decode the picture again.
+    orientation = exif_orientation(image) if "exif" in image.info else None
+    return upright(from_samples(samples[::shrink, ::shrink]), orientation)
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from fewforge.media.images import check_pixels, read_image
+from fewforge.media.images import read_image
+from fewforge.media.sizes import check_pixels
 
-HEADER = struct.Struct("<I544x9Id432x")
+HEADER = struct.Struct("<4s544x9Id432x")
+SIGNATURE = b"\xed\xfe\0\0"
 COMPRESSED = {201, 102, 2, 1}
 RAW = {200: ("RGB", "BGR"), 100: ("L", "L")}
 
@@ -21,7 +23,7 @@ def seq_frames(path: Path) -> Iterator[tuple[float, bytes | Image.Image]]:
         if size < HEADER.size:
             raise ValueError("its header is cut short")
         magic, width, height, _, _, _, layout, count, _, stride, rate = HEADER.unpack(file.read(HEADER.size))
-        if magic != 0xFEED:
+        if magic != SIGNATURE:
             raise ValueError("it is not a Norpix sequence")
         if layout not in COMPRESSED and layout not in RAW:
             raise ValueError(f"its frame format {layout} is not JPEG, PNG, raw BGR or raw grey")

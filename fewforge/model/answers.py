@@ -1,5 +1,6 @@
 """A model's answers for any number of files, in constant memory."""
 
+import stat
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -9,14 +10,23 @@ import torch
 from torch import Tensor
 
 from fewforge.backbones.extraction import batched, encode, encode_frames
-from fewforge.errors import InputError, UnreadableError
+from fewforge.errors import InputError
 from fewforge.features import FeatureSet
-from fewforge.media.folders import is_media, walk
+from fewforge.media.kinds import is_media
+from fewforge.media.timeline import windows
 from fewforge.media.videos import is_video, read_frames
+from fewforge.media.walking import ModelFolder, survey
 from fewforge.model.classifier import Classifier
 
 Encoded = tuple[dict[str, Any], Tensor | InputError]
 ANSWERS_PER_PASS = 32
+# Captions, tables and sidecars, for which nobody expects an answer. Any other file may be a picture of some kind.
+DOCUMENT_SUFFIXES = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".yaml", ".yml", ".xml", ".html", ".log"}
+DOCUMENT_SUFFIXES |= {".xmp", ".aae", ".srt", ".vtt"}
+
+
+class LeftOut(InputError):
+    """Names a text file or a model among the files to label. It is no failure."""
 
 
 def answers(
@@ -55,20 +65,54 @@ def _encoded(model: Classifier, paths: Iterable[Path], window: float | None) -> 
         for file in files:
             if name == "error":
                 yield {}, file
-            else:
-                yield from _rows(model, file) if name == "features" else _windows(model, file, window or 0)
+                continue
+            try:
+                yield from _checked_rows(model, file) if name == "features" else _windows(model, file, window or 0)
+            except (InputError, OSError) as error:
+                yield {}, InputError(str(error) if str(file) in str(error) else f"{file}: {error}")
 
 
 def _files(paths: Iterable[Path]) -> Iterator[Path | InputError]:
+    """Every file that may get an answer, and the error that names each of the others."""
     for path in paths:
-        found = 0
         try:
-            for found, file in enumerate(filter(is_media, walk(path)) if path.is_dir() else [path] * path.exists(), 1):  # noqa: B007
-                yield file
+            is_folder = stat.S_ISDIR(path.stat().st_mode)
         except OSError as error:
-            yield InputError(str(error))
-        if not found:
-            yield InputError(f"{path} has no images or videos." if path.is_dir() else f"{path} does not exist.")
+            yield _unreadable(path, error)
+            continue
+        if not is_folder:
+            yield path
+            continue
+        has_media = False
+        for found in map(_media_or_error, survey(path)):
+            has_media |= isinstance(found, Path)
+            yield found
+        if not has_media:
+            yield InputError(f"{path} has no images or videos.")
+
+
+def _media_or_error(found: Path | ModelFolder | OSError) -> Path | InputError:
+    if isinstance(found, OSError):
+        return _unreadable(found.filename, found)
+    if isinstance(found, ModelFolder):
+        return LeftOut(f"{found.path} is left out, as it is a model.")
+    try:
+        if not stat.S_ISREG(found.stat().st_mode):  # Opening a pipe would wait for ever.
+            return InputError(f"{found} is no regular file.")
+    except OSError as error:
+        return _unreadable(found, error)
+    if is_media(found):
+        return found
+    if found.suffix.lower() in DOCUMENT_SUFFIXES:
+        return LeftOut(f"{found} is left out, as it is text.")
+    if found.suffix.lower() == ".npz":
+        return InputError(f"{found} is no image or video. To label a feature file, give its own path.")
+    return InputError(f"{found} is no image or video in a format that fewforge reads. Convert it, or move it away.")
+
+
+def _unreadable(path: Path, error: OSError) -> InputError:
+    missing = isinstance(error, FileNotFoundError)
+    return InputError(f"{path} does not exist." if missing else f"{path} cannot be read: {error.strerror}.")
 
 
 def _rows(model: Classifier, file: Path) -> Iterator[Encoded]:
@@ -78,17 +122,18 @@ def _rows(model: Classifier, file: Path) -> Iterator[Encoded]:
         yield {"path": f"{_shown(file)}:{number if rows.ids is None else rows.ids[number]}"}, features
 
 
+def _checked_rows(model: Classifier, file: Path) -> Iterator[Encoded]:
+    """The model tries one row alone, so that a file of another width does not fail the batch that it falls in."""
+    for number, (where, features) in enumerate(_rows(model, file)):
+        if number == 0 and isinstance(features, Tensor):
+            model.predict_proba(features[None])
+        yield where, features
+
+
 def _windows(model: Classifier, video: Path, seconds: float) -> Iterator[Encoded]:
-    try:
-        for number, frames in groupby(read_frames(video), lambda frame: int(frame.seconds / seconds + 1e-6)):
-            where = {
-                "path": _shown(video),
-                "start": round(number * seconds, 3),
-                "end": round((number + 1) * seconds, 3),
-            }
-            yield where, encode_frames(model.network, frames)
-    except UnreadableError as error:
-        yield {}, error
+    for window in windows(read_frames(video), seconds):
+        features = encode_frames(model.network, window)
+        yield {"path": _shown(video), "start": round(window.start, 3), "end": round(window.end, 3)}, features
 
 
 def _shown(path: Path) -> str:

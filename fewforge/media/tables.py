@@ -1,0 +1,62 @@
+"""The rows of `metadata.csv` and `metadata.jsonl`, as people and spreadsheets save them."""
+
+import csv
+import io
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from fewforge.errors import InputError
+from fewforge.utils.files import read_text
+
+HEADER = re.compile(r"(?:^|[,;\t|]) *\"? *file[_ ]?name *\"? *(?:$|[,;\t|])", re.IGNORECASE)
+
+Cells = Iterable[tuple[str, Any]]
+
+
+def read_rows(path: Path) -> Iterator[tuple[int, dict[str, list[str]]]]:
+    """Each row's line number and its values by column, whose name is in lower case, without spaces and underscores.
+
+    A column has several values if the header repeats it, or if its cell is a JSON list.
+    """
+    for number, cells in _json_rows(path) if path.suffix.lower() == ".jsonl" else _csv_rows(path):
+        row: dict[str, list[str]] = defaultdict(list)
+        for column, cell in cells:
+            values = cell if isinstance(cell, list) else [cell]
+            row[re.sub(r"[\s_]", "", column.lower())] += [str(value) for value in values if value is not None]
+        yield number, dict(row)
+
+
+def _csv_rows(path: Path) -> Iterator[tuple[int, Cells]]:
+    lines = read_text(path).split("\n")
+    start = next((index for index, line in enumerate(lines) if HEADER.search(line)), None)
+    if start is None:
+        raise InputError(f"{path} has no file_name column. Start it with a line such as: file_name,text")
+    delimiter = max(",;\t|", key=lines[start].count)
+    table = io.StringIO("\n".join(line.rstrip() for line in lines[start:]))
+    # Without `strict`, a stray quote would swallow all later rows.
+    reader = csv.reader(table, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        header = next(reader)
+        for cells in reader:
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise csv.Error("more cells than columns")
+            if any(cell.strip() for cell in cells):
+                yield start + reader.line_num, zip(header, cells, strict=False)
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {start + reader.line_num}: {error}. "
+            f"Put quotes around a caption that contains {delimiter!r} or a quote, and double the quotes inside."
+        ) from error
+
+
+def _json_rows(path: Path) -> Iterator[tuple[int, Cells]]:
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip():
+            try:
+                yield number, {**json.loads(line)}.items()
+            except (ValueError, TypeError, RecursionError) as error:
+                raise InputError(f"{path}, line {number}: not one JSON object ({error}).") from error
