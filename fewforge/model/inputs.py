@@ -14,6 +14,7 @@ from fewforge.backbones import Backbone
 from fewforge.backbones.extraction import Source, encode, encode_files, stack_or_name
 from fewforge.errors import InputError
 from fewforge.features import finite_floats
+from fewforge.media.pixels import is_one_image
 
 
 def read_inputs(x: Any) -> Tensor | list[Source]:
@@ -24,11 +25,9 @@ def read_inputs(x: Any) -> Tensor | list[Source]:
         x = _as_array(x)
     if hasattr(x, "__array__"):
         x = np.asarray(x)
-        if x.dtype.kind in "fiub" and (
-            x.ndim in (1, 2) or (x.ndim == 3 and x.shape[-1] in (3, 4)) or (x.ndim == 3 and len(x) == 3)
-        ):
-            if x.ndim < 3:
-                return finite_floats("features", np.atleast_2d(x))
+        if x.dtype.kind in "fiub" and x.ndim in (1, 2):
+            return finite_floats("features", np.atleast_2d(x))
+        if x.dtype.kind in "fiub" and x.ndim == 3 and is_one_image(x.shape):
             x = [x]
     if not isinstance(x, Iterable):
         raise InputError(f"Expected paths, images or feature rows, not {type(x).__name__}.")
