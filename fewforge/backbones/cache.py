@@ -10,7 +10,7 @@ import numpy as np
 from fewforge.utils.files import cache_folder, digest
 
 # Raise it with any change to decoding or preprocessing.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 
 
 class VectorCache:
