@@ -42,7 +42,8 @@ class Experiment:
         config, settings = read_config(path), []
         if self.quick:
             settings = list(_flatten(config.get("quick") or {}))
-            if _data_settings(config, self.folder).get("runs", 1) > QUICK_RUNS:
+            runs = str(_data_settings(config, self.folder).get("runs", 1))  # It may be in quotes.
+            if runs.isdigit() and int(runs) > QUICK_RUNS:
                 settings.append(("data.runs", str(QUICK_RUNS)))
             if stage == "classifier":
                 settings.append(("model.quick", "true"))

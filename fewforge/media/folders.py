@@ -77,11 +77,13 @@ def read_class_folders(root: Path) -> ClassFolders:
 
     labels = {} if _only_number_the_folders(members, notes.labels) else notes.labels
     classes = {folder: class_name(folder) for folder in _class_folders(root, members, labels, notes)}
-    spelling = {name.casefold(): name for name in classes.values()} | {name: name for name in classes.values()}
+    # A label `Cat` means the folder `cat`, unless the table has both, as a set of letters does.
+    used = set(labels.values())
+    spelling = {name.casefold(): name for name in classes.values() if name not in used}
     items, loose = [], []
     for path in media:
         if (label := labels.get(path)) is not None:
-            label = spelling.get(label) or spelling.get(label.casefold(), label)
+            label = label if label in classes else spelling.get(label.casefold(), label)
         elif (label := classes.get(path.parts[depth])) is None:
             loose.append(path)
             continue

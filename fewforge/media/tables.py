@@ -13,21 +13,34 @@ from fewforge.errors import InputError
 from fewforge.utils.files import read_text
 
 HEADER = re.compile(r"(?:^|[,;\t|]) *\"? *file[_ ]?name *\"? *(?:$|[,;\t|])", re.IGNORECASE)
+NUMBERED_COLUMNS = ("label", "group")
+WHOLE, FRACTION = re.compile(r"(-?\d+)\.0"), re.compile(r"-?\d*\.\d*[1-9]0*")
 
 Cells = Iterable[tuple[str, Any]]
 
 
-def read_rows(path: Path) -> Iterator[tuple[int, dict[str, list[str]]]]:
+def read_rows(path: Path) -> list[tuple[int, dict[str, list[str]]]]:
     """Each row's line number and its values by column, whose name is in lower case, without spaces and underscores.
 
     A column has several values if the header repeats it, or if its cell is a JSON list.
     """
+    rows = []
     for number, cells in _json_rows(path) if path.suffix.lower() == ".jsonl" else _csv_rows(path):
         row: dict[str, list[str]] = defaultdict(list)
         for column, cell in cells:
             values = cell if isinstance(cell, list) else [cell]
             row[re.sub(r"[\s_]", "", column.lower())] += [str(value) for value in values if value is not None]
-        yield number, dict(row)
+        rows.append((number, dict(row)))
+    for column in NUMBERED_COLUMNS:
+        _restore_integers([row[column] for _, row in rows if column in row])
+    return rows
+
+
+def _restore_integers(cells: list[list[str]]) -> None:
+    """pandas writes 1 as 1.0 in a column with gaps. A column that also has 1.5 is left as it is."""
+    if not any(FRACTION.fullmatch(value.strip()) for cell in cells for value in cell):
+        for cell in cells:
+            cell[:] = [whole[1] if (whole := WHOLE.fullmatch(value.strip())) else value for value in cell]
 
 
 def _csv_rows(path: Path) -> Iterator[tuple[int, Cells]]:
@@ -57,6 +70,6 @@ def _json_rows(path: Path) -> Iterator[tuple[int, Cells]]:
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             try:
-                yield number, {**json.loads(line)}.items()
+                yield number, {**json.loads(line, parse_constant=lambda _: None)}.items()  # NaN is a gap.
             except (ValueError, TypeError, RecursionError) as error:
                 raise InputError(f"{path}, line {number}: not one JSON object ({error}).") from error

@@ -44,13 +44,12 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def read_text(path: Path) -> str:
     """Read a text file that a user saved: UTF-8, or UTF-16 with a byte-order mark, and any line ends."""
-    refusal = f"{path} is not UTF-8 or UTF-16 text. Save it again as UTF-8."
     try:
         text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
     except UnicodeDecodeError as error:
-        raise InputError(refusal) from error
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it again as UTF-8.") from error
     if "\0" in text:  # UTF-32, and UTF-16 without its mark, decode without an error.
-        raise InputError(refusal)
+        raise InputError(f"{path} is not UTF-8 text, as it holds NUL characters. Save it again as UTF-8, without them.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

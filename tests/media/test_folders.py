@@ -145,6 +145,9 @@ def test_classes_may_be_named_like_splits(tmp_path, names):
         ("cat/a.png cat/b.png cat/c.png dog/d.png", "cat/a.png,Dog", "a:dog b:cat c:cat d:dog"),
         ("cat/a.png dog/b.png", "cat/a.png,0 dog/b.png,1", "a:cat b:dog"),
         ("one/a.png one/b.png two/c.png", "one/a.png,0 one/b.png,1 two/c.png,1", "a:0 b:1 c:1"),
+        ("a/a.png a/b.png", "a/a.png,a a/b.png,A", "a:a b:A"),
+        ("a.png b.png c.png", "a.png,1.0 b.png,1 c.png,2.0", "a:1 b:1 c:2"),
+        ("a.png b.png", "a.png,6.0 b.png,6.5", "a:6.0 b:6.5"),
         ("a.png b.png", "a.png,cat b.png,dog a.png,cat", "a:cat b:dog"),
     ],
 )
@@ -159,6 +162,12 @@ def test_conflicting_rows_are_refused(tmp_path, column):
     write(lay_out(tmp_path, "x/a.png") / "metadata.csv", f"file_name,{column}\nx/a.png,cat\nx/a.png,dog\n")
     with pytest.raises(InputError, match=f"two {column}s: 'cat' .*line 2.* and 'dog' .*line 3"):
         read_class_folders(tmp_path)
+
+
+def test_nan_is_no_label(tmp_path):
+    rows = '{"file_name": "a.png", "label": 3.0}\n{"file_name": "b.png", "label": NaN}'
+    write(lay_out(tmp_path, "a.png b.png") / "metadata.jsonl", rows)
+    assert labels_in(tmp_path) == {"a": "3"}
 
 
 def test_a_row_with_several_labels_is_refused(tmp_path):

@@ -3,6 +3,7 @@ import codecs
 import pytest
 import yaml
 
+from commands.experiments import Experiment
 from fewforge.errors import InputError
 from fewforge.evaluation.splits import read_class_list
 from fewforge.media.folders import read_class_folders
@@ -31,6 +32,11 @@ def test_captions_tables_and_lists_as_notepad_saves_them(tmp_path, notepad):
 def test_other_encodings_are_refused_by_name(tmp_path, encoding):
     with pytest.raises(InputError, match=r"a\.txt is not UTF-8"):
         read_text(write(tmp_path / "a.txt", ("café" if encoding == "cp1252" else "cafe").encode(encoding)))
+
+
+def test_a_number_of_runs_in_quotes_is_lowered_for_a_quick_run(tmp_path):
+    write(tmp_path / "classifier.yaml", 'data: {init_args: {runs: "20"}}')
+    assert "--data.runs=2" in Experiment(str(tmp_path), [], quick=True).arguments("classifier", ())
 
 
 def save_configs(folder, save):
