@@ -78,20 +78,20 @@ def _decode(file: IO[bytes], least_side: int | None) -> Image.Image:
 
 
 def _with_pillow(file: IO[bytes], formats: tuple[str, ...], least_side: int | None) -> Image.Image:
-    def opened() -> Image.Image:
-        image = Image.open(file, formats=formats)
-        check_pixels(*image.size)
-        if least_side:
-            image.draft("RGB", (least_side, least_side))
-        return image
-
     def decode() -> Image.Image:
         """It opens the file anew, so that the full picture is freed before the next large one has its turn."""
-        with opened() as image:
+        with Image.open(file, formats=formats) as image:
+            if least_side:
+                image.draft("RGB", (least_side, least_side))
             shrink = shrink_factor(*image.size, least_side)
             return _deep_colour(file, image, shrink) if _has_deep_colour(image) else to_rgb(image, shrink)
 
-    return in_turn(math.prod(opened().size), decode)
+    with Image.open(file, formats=formats) as header:
+        check_pixels(*header.size)
+        if least_side and not header.info.get("progressive"):  # That kind is held whole, however small it comes out.
+            header.draft("RGB", (least_side, least_side))
+        pixels = header.width * header.height
+    return in_turn(pixels, decode)
 
 
 def _has_deep_colour(image: Any) -> bool:

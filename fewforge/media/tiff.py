@@ -1,6 +1,5 @@
 """TIFFs as microscopes, GIS tools and numpy write them: any number type, with bands, channels and frames."""
 
-import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,9 +22,6 @@ MAX_COLOUR_RATIO = 8
 WHITE_IS_ZERO, BLACK_IS_ZERO, RGB, MOSAIC, LINEAR_RAW = 0, 1, 2, 32803, 34892
 PREMULTIPLIED_ALPHA, ALPHA = 1, 2
 
-# It logs every odd tag, without naming the file. What harms the pixels is raised.
-logging.getLogger("tifffile").addFilter(lambda record: False)
-
 
 class CameraRawError(ValueError):
     def __init__(self) -> None:
@@ -40,7 +36,8 @@ def open_tiff(file: IO[bytes]) -> Iterator["Tiff"]:
     if file.read(3) == b"CR\x02":
         raise CameraRawError
     file.seek(0)
-    with tifffile.TiffFile(file, name="image.tif") as tiff:
+    # Without these, tifffile would open the other files that the metadata names.
+    with tifffile.TiffFile(file, _multifile=False, is_mmstack=False, is_ndtiff=False) as tiff:
         if not tiff.pages:
             raise ValueError("it has no pages, or is cut short")
         first = tiff.pages.first

@@ -96,7 +96,7 @@ def test_classes_that_differ_only_in_level_are_told_apart(accuracy, warm, hot, k
 
 def test_dim_shapes_are_told_apart(accuracy):
     def draw(label, seed):
-        return tiff_bytes(counts(label, 8000 + 9 * seed, 120, "u2", seed))
+        return tiff_bytes(counts(label, 7880 + 9 * seed, 120, "u2", seed))
 
     assert accuracy(("square", "cross"), draw, ".tif") == 1
 
@@ -199,3 +199,16 @@ def test_a_stack_that_has_lost_pages_is_refused(tmp_path):
     data = tiff_bytes(np.ones((3, 48, 48), "u2"), imagej=True, metadata={"axes": "CYX"})
     with pytest.raises(InputError, match=r"cut\.tif"):
         read_image(write(tmp_path / "cut.tif", data[: len(data) // 2]))
+
+
+def test_a_file_of_a_multi_file_set_is_read_on_its_own(tmp_path):
+    planes = "".join(
+        f'<TiffData FirstC="{c}" IFD="0" PlaneCount="1"><UUID FileName="{c}.ome.tif">urn:uuid:{c}</UUID></TiffData>'
+        for c in range(2)
+    )
+    pixels = 'DimensionOrder="XYCZT" Type="uint16" SizeX="48" SizeY="48" SizeC="2" SizeZ="1" SizeT="1"'
+    channels = [counts(name, 100, 300, "u2") for name in ("square", "cross")]
+    for c, values in enumerate(channels):
+        ome = f'<?xml version="1.0"?><OME UUID="urn:uuid:{c}"><Image><Pixels {pixels}>{planes}</Pixels></Image></OME>'
+        write(tmp_path / f"{c}.ome.tif", tiff_bytes(values, description=ome, metadata=None))
+    assert distance(read_image(tmp_path / "1.ome.tif"), from_array(channels[1])) == 0
