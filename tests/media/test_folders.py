@@ -112,7 +112,7 @@ def test_a_model_among_the_class_folders_is_no_class(run, encoder, tmp_path, pla
 )
 def test_splits_are_not_taught_as_classes(run, encoder, tmp_path, names):
     folder = lay_out(tmp_path / "data", names)
-    assert "splits" in run("teach", folder, "--out", tmp_path / "model", "--backbone", encoder, status=2).err
+    assert "look like splits" in run("teach", folder, "--out", tmp_path / "model", "--backbone", encoder, status=2).err
 
 
 @pytest.mark.parametrize(

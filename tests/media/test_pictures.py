@@ -13,7 +13,6 @@ from torch.nn import functional as F
 
 from fewforge import Classifier
 from fewforge.errors import InputError
-from fewforge.media import sizes
 from fewforge.media.images import from_array, read_image, to_rgb
 from fewforge.media.videos import is_video, sample_pictures
 from tests.media.drawing import BLUE, RED, colours, contrast, distance, flag, noise, plain, shape, write_clip
@@ -128,7 +127,7 @@ def test_shapes_on_a_transparent_ground_stay_visible(kind, mode, colour, expecte
 
 def test_white_icons_are_told_apart(accuracy):
     def draw(label, seed):
-        return encoded(icon((255, 255, 255 - seed), shape(label, seed)), "PNG")
+        return encoded(icon("white", shape(label, seed)), "PNG")
 
     assert accuracy(("square", "cross"), draw, ".png") == 1
 
@@ -170,7 +169,7 @@ def test_a_huge_picture_is_shrunk_as_it_is_read(monkeypatch, mode):
     data = encoded(picture, "PNG")
     expected = read(data).reduce(2)
     for name in ("LARGE_PIXELS", "HUGE_PIXELS", "SHRUNK_SIDE"):
-        monkeypatch.setattr(sizes, name, 100)
+        monkeypatch.setattr(f"fewforge.media.sizes.{name}", 100)
     assert distance(read_image(io.BytesIO(data), 32), expected) == 0
 
 
