@@ -1,123 +1,135 @@
-"""`make accuracy`: `auto` beside its peers on the same episodes and runs, and `auto` without each of its parts."""
+"""`make accuracy`: `teach`'s predictor beside its peers on ten image sets, each left out of its own tuning."""
 
 import argparse
 import sys
 import warnings
+from collections import defaultdict
 from dataclasses import replace
-from functools import partial
+from itertools import product
 
+import numpy as np
 import torch
 
-from benchmarks.peers import PEERS
-from benchmarks.photos import data_folder
-from fewforge.evaluation.episodes import EpisodeSampler, interval, score_episodes
-from fewforge.evaluation.runs import draw_run, harmonic_mean, score_runs
-from fewforge.evaluation.splits import choose_split
-from fewforge.features import FeatureSet
+from benchmarks import domain_peers
+from benchmarks.defaults import draw_tasks, fit_defaults
+from benchmarks.domains import CONDITIONS, Domain, accuracy, load_domains, recalls
+from fewforge.backbones.class_names import name_vectors
 from fewforge.methods.auto import Auto
-from fewforge.methods.base import Task
+from fewforge.methods.auto.regression import SCARCITY_POWER
+from fewforge.model.estimate import CrossValidation
+from fewforge.model.predictor import Predictor
 from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
 
-CELLS = {
-    "cub_halfresnet18": None,
-    "flowers_halfresnet18": None,
-    "cub_dinov2s": None,
-    "ucf101_dinov2s, by clip": False,
-    "ucf101_dinov2s, by source": True,
-}
-ABLATIONS = {
-    "learned space": ["space"],
-    "text": ["text"],
-    "crowding": ["crowding"],
-    "kernels": ["kernel mean", "kernel ridge"],
-    "memorisation": ["memorisation"],
-    "balance": ["balance", "constant"],
-}
+TUNING_SEEDS = range(2000, 2006)
 
 
-def scores_of(make, data, by_source, shot, count, novel_classes=None):
-    """(count,) top-1 accuracies of episodes, or harmonic means of runs if `by_source` is not None."""
-    if by_source is not None:
-        runs = [
-            draw_run(data, choose_split(data, None, novel_classes, run=index), index, 0, by_source)
-            for index in range(count)
-        ]
-        return torch.tensor(
-            [score_runs(data, [run], [make(run.seen(data))], [shot])[shot][0].metrics[2] for run in runs]
-        )
-    run = draw_run(data, choose_split(data, None, novel_classes), 0, 0, False, 0)
-    pool, method = data.take(torch.cat(run.novel)), make(run.seen(data))
-    method.learn_base(run.seen(data))
-    task = Task(len(pool.classes), shot, episodes=count)
-    return score_episodes(EpisodeSampler(pool, task), {"": method.scorer(pool, task)})[""][:, 0]
+def measure_auto(domain: Domain, method: Auto, counts: tuple[int, ...], seed: int) -> dict[str, float]:
+    rows, draw = domain.rows, domain.draw(counts, seed)
+    shots, queries, targets = rows.take(draw.support), rows.features[draw.queries], rows.labels[draw.queries]
+    predictor = Predictor.fit(method, shots, None, rows.classes, rows.views, rows.name_vectors)
+    confidence, answers = predictor.logits(queries).softmax(1).max(1)
+    figures = figures_of(answers, targets, shots.counts)
+    figures["confidence less accuracy"] = 100 * float(confidence.mean() - (answers == targets).float().mean())
+    if (estimate := CrossValidation(rows.classes, predictor.held_out, [])).interval:
+        tested = torch.tensor([name not in estimate.untested for name in rows.classes])
+        truth = float(recalls(answers, targets, len(tested))[tested].nanmean())
+        figures["estimate less truth"] = estimate.balanced_accuracy - truth
+        figures["interval holds"] = 100.0 * (estimate.interval[0] <= round(truth, 1) <= estimate.interval[1])
+        figures["interval width"] = estimate.interval[1] - estimate.interval[0]
+
+    shuffled = np.random.default_rng(seed).permutation(rows.classes).tolist()
+    wrong = {
+        name: rows.name_vectors[other]
+        for name, other in zip(shuffled, shuffled[1:] + shuffled[:1], strict=True)
+        if rows.name_vectors
+    }
+    numbered = name_vectors(rows.views, [f"class_{number:02}" for number in range(len(rows.classes))], {})
+    variants = {
+        "numbered names": replace(shots, name_vectors=dict(zip(rows.classes, numbered.values(), strict=False))),
+        "wrong names": replace(shots, name_vectors=wrong),
+        "no copies": replace(shots, copies=None),
+    }
+    return figures | {
+        name: accuracy(method.fit(variant).scores(queries).argmax(1), targets, shots.counts)
+        for name, variant in variants.items()
+    }
 
 
-def tuned(candidates, by_source, shot, base):
-    """The peer with the settings, and the offset for novel classes, that do best on a held-out third of `base`."""
-    base, third = replace(base, novel=None), len(base.classes) // 3
-    if by_source is None:
-        return max(candidates, key=lambda make: scores_of(lambda _: make(), base, None, shot, 4, third).mean())()
-    run, trials = draw_run(base, choose_split(base, None, third), 0, 0, by_source), []
-    classes = torch.cat([base.labels[run.train].unique(), base.labels[run.shots(1)]])
-    for make in candidates:
-        (method := make()).learn_base(run.seen(base))
-        head = method.fit(base.take(run.shots(shot)), run.seen(base))
-        tests = [
-            (head.scores(base.features[rows]), base.labels[rows]) for rows in (run.seen_test, run.novel_test(shot))
-        ]
-        for offset in torch.linspace(-1, 4, 51).tolist():
-            shift = offset * (torch.arange(len(classes)) >= head.seen)
-            accuracies = [(classes[(scores + shift).argmax(1)] == labels).float().mean() for scores, labels in tests]
-            trials.append((harmonic_mean(*accuracies), offset, make))
-    _, offset, make = max(trials, key=lambda trial: trial[0])
-    (method := make()).offset = offset
-    return method
+def figures_of(answers, targets, counts) -> dict[str, float]:
+    figures = {"accuracy": accuracy(answers, targets, counts)}
+    if counts.min() < counts.max():
+        figures["one-example classes"] = float(recalls(answers, targets, len(counts))[counts == 1].nanmean())
+    return figures
 
 
-def main():
+def peer_figures(task: domain_peers.Task, targets, peer, offsets) -> list[dict[str, float]]:
+    scores, counts = peer(task), task.members.sum(0)
+    favour = scores.std(1).mean() * counts**SCARCITY_POWER
+    return [figures_of((scores + offset * favour).argmax(1), targets, counts) for offset in offsets]
+
+
+def tuning_scores(domain: Domain, counts: tuple[int, ...]) -> dict[str, dict[tuple, float]]:
+    """For each peer, the summed accuracy of each of its (features, settings, offset) on one set."""
+    offsets, totals = domain_peers.OFFSETS[: 1 if len(counts) == 1 else None], defaultdict(lambda: defaultdict(float))
+    for seed, features in product(TUNING_SEEDS, domain_peers.FEATURES):
+        draw = domain.draw(counts, seed)
+        task = domain_peers.Task.of(domain, draw, features)
+        for name, candidates in domain_peers.PEERS.items():
+            for peer in candidates:
+                for offset, figures in zip(
+                    offsets, peer_figures(task, domain.rows.labels[draw.queries], peer, offsets), strict=True
+                ):
+                    totals[name][features, peer, offset] += figures["accuracy"]
+    return totals
+
+
+def run_peers(domains: list[Domain], draws: int, results) -> None:
+    for condition, counts in CONDITIONS.items():
+        tuning = {domain.name: tuning_scores(domain, counts) for domain in domains}
+        for domain, name in product(domains, domain_peers.PEERS):
+            others = [own[name] for other, own in tuning.items() if other != domain.name]
+            features, peer, offset = max(others[0], key=lambda choice: sum(own[choice] for own in others))
+            print(domain.name, condition, name, features, peer.keywords, offset, file=sys.stderr)
+            for draw in (domain.draw(counts, seed) for seed in range(draws)):
+                task = domain_peers.Task.of(domain, draw, features)
+                for figure, value in peer_figures(task, domain.rows.labels[draw.queries], peer, [offset])[0].items():
+                    results[figure, name, condition][domain.name].append(value)
+
+
+def run_auto(domains: list[Domain], draws: int, results) -> None:
+    tasks = [draw_tasks(domain) for domain in domains]
+    for index, domain in enumerate(domains):
+        defaults = fit_defaults(domains[:index] + domains[index + 1 :], tasks[:index] + tasks[index + 1 :])
+        print("Without", domain.name, defaults, file=sys.stderr)
+        for (condition, counts), seed in product(CONDITIONS.items(), range(draws)):
+            for figure, value in measure_auto(domain, Auto(defaults=defaults), counts, seed).items():
+                results[figure, "auto", condition][domain.name].append(value)
+
+
+def print_results(names: list[str], results) -> None:
+    for figure in dict.fromkeys(key[0] for key in results):
+        rows = []
+        for condition in CONDITIONS:
+            for method in ("auto", *domain_peers.PEERS):
+                if own := results.get((figure, method, condition)):
+                    means = [np.mean(own[name]) for name in names]
+                    rows.append([condition, method, *(f"{value:.1f}" for value in (np.mean(means), *means))])
+        print_table(Table("", figure.capitalize(), ["examples", "method", "mean", *(name[:5] for name in names)], rows))
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="?", default="", help="run only the features whose names contain this")
-    parser.add_argument("--episodes", type=int, default=30)
-    parser.add_argument("--runs", type=int, default=3)
-    options, peer_rows, ablation_rows = parser.parse_args(), [], []
+    parser.add_argument("--draws", type=int, default=20)
+    parser.add_argument("--only", choices=("auto", "peers"))
+    options, results = parser.parse_args(), defaultdict(lambda: defaultdict(list))
     warnings.filterwarnings("ignore", module="sklearn")
-    for cell, by_source in ((cell, by_source) for cell, by_source in CELLS.items() if options.only in cell):
-        data = FeatureSet.load(data_folder() / "features" / f"{cell.split(',')[0]}.npz")
-        for shot in (1, 5):
-            score = partial(
-                scores_of,
-                data=data,
-                by_source=by_source,
-                shot=shot,
-                count=options.episodes if by_source is None else options.runs,
-            )
-            ours = score(lambda _: Auto())
-
-            def beside(scores, ours=ours):
-                return f"{(scores - ours).mean():+.1f} ± {interval(scores - ours):.1f}"
-
-            peer_rows.append(
-                [
-                    cell,
-                    shot,
-                    f"{ours.mean():.1f}",
-                    *(beside(score(partial(tuned, each, by_source, shot))) for each in PEERS.values()),
-                ]
-            )
-            applies = {
-                "text": by_source is None,
-                "memorisation": "halfresnet" in cell,
-                "balance": by_source is not None,
-            }
-            changes = [
-                beside(score(lambda _, parts=parts: Auto(without=parts))) if applies.get(name, True) else ""
-                for name, parts in ABLATIONS.items()
-            ]
-            ablation_rows.append([cell, shot, *changes])
-            print(*peer_rows[-1], *changes, sep=" | ", file=sys.stderr)
-    print_table(Table("", "Each peer less auto", ["features", "shots", "auto", *PEERS], peer_rows))
-    print_table(Table("", "auto without a part, less auto", ["features", "shots", *ABLATIONS], ablation_rows))
+    domains = load_domains(copies=options.only != "peers")
+    if options.only != "peers":
+        run_auto(domains, options.draws, results)
+    if options.only != "auto":
+        run_peers(domains, options.draws, results)
+    print_results([domain.name for domain in domains], results)
 
 
 if __name__ == "__main__":

@@ -1,120 +1,144 @@
-"""Measures, on base birds and flowers only, the defaults that `teach` uses when its examples are too few to tell."""
+"""Fits the defaults of `auto` on the ten image sets. `make accuracy` does the same with each set left out."""
 
-from dataclasses import replace
-from itertools import product
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pprint import pprint
 
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
-from benchmarks.photos import draw_folder, flower_names_argument, named_items
-from fewforge.backbones import Backbone
-from fewforge.backbones.class_names import name_vectors
-from fewforge.backbones.extraction import extract_items
-from fewforge.backbones.text import encode_captions
-from fewforge.features import FeatureSet
-from fewforge.methods.auto import Auto
-from fewforge.methods.experts import EXPERTS
-from fewforge.methods.weighting import Episode, class_terms, fit_weights
+from benchmarks.domains import Domain, load_domains
+from fewforge.features import widths_of
+from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.names import NameScores, trusted_names
+from fewforge.methods.auto.regression import count_offsets
+from fewforge.methods.auto.space import mean_distances, squared_distances, unit_views
+from fewforge.methods.auto.tuning import RIDGE, SHARPNESS, prior_view_weights
+
+# The examples per class, the number of classes, and how many tasks a step takes. Users also teach just two classes.
+TASK_KINDS = (((1,), None, 8), ((4,), None, 4), ((10,), None, 2), ((10, 1), None, 3), ((12, 2), 2, 6))
+TASKS_PER_KIND = 18
+FIRST_SEED = 1000
+UNNAMED_EVERY = 3
+STEPS, LEARNING_RATE = 60, 0.15
+# A smooth accuracy: the true class's probability when scores have this standard deviation.
+SMOOTH_SCALE = 5.0
+# How strongly the view weights are drawn toward equal ones, and the small classes toward their share of answers.
+WEIGHT_PULL, FAIRNESS_PULL = 0.0015, 1.0
+NEUTRAL_START = {"spread_power": 2.0, "name_weight": 6.0, "scarcity_offset": 0.4, "share_offset": 0.4}
+SCALES = torch.logspace(0, 2.3, 93)
 
 
-def folders(rows: FeatureSet, shots=(1, 2, 5)):
-    for way, shot in product((5, 10, 25), shots):
-        for seed in range(100 // way):
-            support, queries = draw_folder(rows, way, shot, seed)
-            taught = rows.take(support)
-            targets = torch.searchsorted(rows.labels[support].unique(), rows.labels[queries])
-            yield taught, rows.features[queries], targets, support
+@dataclass(frozen=True)
+class Tasks:
+    """E draws of S examples from one set of N rows and V views, with all that does not depend on the defaults."""
+
+    distances: Tensor  # (E, N, S, V), divided by their mean among the examples
+    spreads: Tensor  # (E, V) that mean
+    support: Tensor  # (E, S)
+    members: Tensor  # (E, S, C)
+    names: Tensor  # (E, N, C) trusted cosines
+    queries: Tensor  # (E, N, C) for the true class of each query, its weight
+
+    def take(self, draws: Tensor) -> "Tasks":
+        return Tasks(*(tensor[draws] for tensor in vars(self).values()))
+
+    def scores(self, view_names: list[str], defaults: Defaults) -> Tensor:
+        """(E, N, C): `Auto.fit` before the examples tune it, in a form that autograd can follow."""
+        weights = prior_view_weights(view_names, self.spreads, defaults)
+        mixed = self.distances.flatten(1, 2) @ (weights / weights.sum(1, keepdim=True))[..., None]
+        kernel = (-SHARPNESS * mixed.view(self.distances.shape[:3])).exp()
+        draws, prior = torch.arange(len(kernel))[:, None], defaults.name_weight * self.names
+        gram = kernel[draws, self.support] + RIDGE * torch.eye(kernel.shape[2])
+        fitted = kernel @ torch.linalg.solve(gram, self.members - prior[draws, self.support])
+        return prior + fitted + count_offsets(self.members.sum(1), defaults)[:, None]
+
+    def misfit(self, scores: Tensor) -> Tensor:
+        """One less a smooth balanced accuracy, and a penalty if small classes get too many or too few answers."""
+        centred = scores - scores.mean(2, keepdim=True)
+        chances = (SMOOTH_SCALE * centred / centred.std((1, 2), keepdim=True)).softmax(2)
+        counts = self.members.sum(1)
+        small = (counts < counts.amax(1, keepdim=True)).float()[:, None]
+        excess = ((chances * self.queries.sum(2, keepdim=True) - self.queries) * small).sum() / len(scores)
+        return 1 - (chances * self.queries).sum() / len(scores) + FAIRNESS_PULL * excess.square()
 
 
-def head_scores(taught, queries, weights=None):
-    method = Auto()
-    method.weights = method.weights if weights is None else weights
-    return method.fit(taught).scores(queries)
+def draw_tasks(domain: Domain) -> list[Tasks]:
+    """One `Tasks` for each of `TASK_KINDS`. Every third draw has no names."""
+    rows = replace(domain.rows, copies=None)
+    views = [view - view.mean(0) for view in unit_views(rows.features, widths_of(rows.views))]
+    distances, kinds = torch.stack([squared_distances(view, view) for view in views], 2), []
+    for counts, ways, _ in TASK_KINDS:
+        columns = []
+        for seed in range(FIRST_SEED, FIRST_SEED + TASKS_PER_KIND):
+            draw = domain.draw(counts, seed, ways)
+            shots, spreads = rows.take(draw.support), mean_distances([view[draw.support] for view in views])
+            truth = (rows.labels[:, None] == rows.labels[draw.support].unique()) * torch.isin(
+                torch.arange(len(rows)), draw.queries
+            )[:, None]
+            queries = truth / truth.sum(0).clamp(min=1) / truth.any(0).sum()
+            names = trusted_names(shots)(rows.features) * (seed % UNNAMED_EVERY > 0)
+            members = F.one_hot(shots.labels).float()
+            columns.append((distances[:, draw.support] / spreads, spreads, draw.support, members, names, queries))
+        kinds.append(Tasks(*map(torch.stack, zip(*columns, strict=True))))
+    return kinds
 
 
-def plain_fit(columns_and_targets):
-    """The weights of score columns that best predict the targets."""
-    episodes = [
-        Episode(torch.stack(scores, 2), torch.ones(scores[0].shape[1], 1), targets, 0)
-        for scores, targets in columns_and_targets
+def fit_defaults(domains: Sequence[Domain], tasks: Sequence[list[Tasks]]) -> Defaults:
+    """Nothing of today's `Defaults` enters, so a set that is left out has no part in the result."""
+    view_names = [view.name for view in domains[0].rows.views]
+    usual = torch.stack([kinds[1].spreads.mean(0) for kinds in tasks]).log().mean(0).exp()
+    log_weights = torch.zeros(len(view_names), requires_grad=True)
+    logs = torch.tensor(list(NEUTRAL_START.values())).log().requires_grad_()
+
+    def current(plain=lambda value: value) -> Defaults:
+        return Defaults(
+            dict(zip(view_names, map(plain, log_weights.softmax(0) * len(view_names)), strict=True)),
+            dict(zip(view_names, map(rounded, usual), strict=True)),
+            **dict(zip(NEUTRAL_START, map(plain, logs.exp()), strict=True)),
+        )
+
+    optimizer, rng = torch.optim.Adam([log_weights, logs], LEARNING_RATE), torch.Generator().manual_seed(0)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        defaults, losses = current(), []
+        for kinds in tasks:
+            for kind, (_, _, count) in zip(kinds, TASK_KINDS, strict=True):
+                batch = kind.take(torch.randperm(TASKS_PER_KIND, generator=rng)[:count])
+                losses.append(batch.misfit(batch.scores(view_names, defaults)))
+        (torch.stack(losses).mean() + WEIGHT_PULL * log_weights.var()).backward()
+        optimizer.step()
+        schedule.step()
+    defaults = current(rounded)
+    return replace(
+        defaults,
+        scale=fit_scale([kinds[0] for kinds in tasks], view_names, defaults),
+        names_alone_scale=fit_names_alone(domains),
+    )
+
+
+def fit_scale(one_shot: Sequence[Tasks], view_names: list[str], defaults: Defaults) -> float:
+    """The scale that best predicts the queries at one example per class. With more, held-out examples correct it."""
+    scored = [(kind.scores(view_names, defaults), kind.queries) for kind in one_shot]
+    return rounded(
+        max(SCALES, key=lambda scale: sum(((scale * own).log_softmax(2) * truth).sum() for own, truth in scored))
+    )
+
+
+def fit_names_alone(domains: Sequence[Domain]) -> float:
+    named = [domain.rows for domain in domains if domain.rows.name_vectors]
+    cosines = [
+        (NameScores.of(rows.views, rows.name_vectors, rows.classes)(rows.features), rows.labels) for rows in named
     ]
-    count = episodes[0].scores.shape[2]
-    return (
-        fit_weights(episodes, torch.zeros(1, count), torch.ones(count, dtype=torch.bool), pull=1e-4)[0]
-        .round(decimals=2)
-        .tolist()
-    )
+    return rounded(min(SCALES, key=lambda scale: sum(F.cross_entropy(scale * own, labels) for own, labels in cosines)))
 
 
-def threshold_share(rows: FeatureSet) -> float:
-    """Where one-shot answers for known and for unknown classes are equally often wrong about "none of these"."""
-    known, unknown = [], []
-    for taught, queries, _, support in folders(rows, shots=(1,)):
-        means = F.normalize(taught.features, dim=1)
-        stranger = (means @ means.T).fill_diagonal_(-1).amax(1).mean()
-        others = rows.features[~torch.isin(rows.labels, rows.labels[support])][:: len(rows) // len(queries)]
-        for shares, features in ((known, queries), (unknown, others)):
-            shares.append(((F.normalize(features, dim=1) @ means.T).amax(1) - stranger) / (1 - stranger))
-    return equal_errors(torch.cat(known), torch.cat(unknown))
-
-
-def equal_errors(known, unknown) -> float:
-    return round(
-        min(
-            torch.linspace(0, 0.6, 121).tolist(),
-            key=lambda line: abs((known < line).float().mean() - (unknown >= line).float().mean()),
-        ),
-        3,
-    )
-
-
-def main() -> None:
-    flower_names, backbone = flower_names_argument(__doc__), Backbone()
-    reader, start = backbone.text_reader, backbone.widths[0]
-    episodes, alone, with_names, with_captions, shares, name_scores = [], [], [], [], {}, ([], [])
-    for dataset, each in (("birds", 14), ("flowers", 12)):
-        items = named_items(dataset, "base", each, flower_names)
-        pair = extract_items(backbone, items)
-        views = {backbone.name: pair} | {
-            encoder.name: replace(pair, features=part, blocks=())
-            for encoder, part in zip(backbone.encoders, pair.features.split(backbone.widths, 1), strict=True)
-        }
-        for name, rows in views.items():
-            shares.setdefault(name, []).append(threshold_share(rows))
-            for taught, queries, targets, _ in folders(rows):
-                units = [
-                    F.one_hot(torch.tensor(position), 2 * len(EXPERTS)).view(2, -1).float()
-                    for position in range(len(EXPERTS))
-                ]
-                episodes.append(
-                    Episode(
-                        torch.stack([head_scores(taught, queries, unit) for unit in units], 2),
-                        class_terms(taught.counts),
-                        targets,
-                        0,
-                    )
-                )
-        names = name_vectors(reader, pair.classes, {}, ())
-        cosines = pair.features[:, start:] @ names.T
-        name_scores[0].append(cosines.gather(1, pair.labels[:, None])[:, 0])
-        name_scores[1].append(cosines.scatter(1, pair.labels[:, None], -1)[:, :10].amax(1))
-        for number, (taught, queries, targets, support) in enumerate(folders(pair, shots=(1,))):
-            seen, named = head_scores(taught, queries), queries[:, start:] @ names[pair.labels[support].unique()].T
-            alone.append(([named], targets))
-            with_names.append(([seen, named], targets))
-            if number % 3 == 0:
-                captions = encode_captions(reader.name, [items[row].captions for row in support], reader.revision)[:, 0]
-                with_captions.append(([seen, queries[:, start:] @ taught.class_means(captions).T], targets))
-    print(
-        "USUAL_WEIGHTS",
-        fit_weights(episodes, torch.zeros(2, len(EXPERTS)), torch.tensor([True, False, False, True, False]))
-        .round(decimals=1)
-        .tolist(),
-    )
-    print("NAMES_ALONE_SCALE", plain_fit(alone), "NAMES_ALONE_THRESHOLD", equal_errors(*map(torch.cat, name_scores)))
-    print("WEIGHTS_WITH_NAMES", plain_fit(with_names), "head and CAPTION_WEIGHT", plain_fit(with_captions))
-    print("THRESHOLD_SHARES, for birds and for flowers", shares)
+def rounded(value: Tensor) -> float:
+    return float(f"{value.item():.3g}")
 
 
 if __name__ == "__main__":
-    main()
+    all_domains = load_domains(copies=False)
+    pprint(vars(fit_defaults(all_domains, [draw_tasks(domain) for domain in all_domains])), sort_dicts=False)

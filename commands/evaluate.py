@@ -31,9 +31,9 @@ def main(argv: list[str]) -> None:
 
     from fewforge.evaluation.evaluator import Evaluation
     from fewforge.features import FeatureSet
-    from fewforge.model.store import read_generators
+    from fewforge.model.store import read_model
 
-    generators = read_generators(arguments.model) if arguments.model else {}
+    generators = read_model(arguments.model)[0].generators if arguments.model else {}
     by_source = arguments.split_by == "source"
     evaluation = Evaluation(
         FeatureSet.load(arguments.file), arguments.method, generators, arguments.split, by_source, arguments.seed

@@ -37,14 +37,15 @@ def main(argv: list[str]) -> None:
     from fewforge.evaluation.splits import named_classes
 
     listing = read_any(arguments.folder)
-    name, features = arguments.backbone or DEFAULT_BACKBONE, None
+    name, encoded = arguments.backbone or DEFAULT_BACKBONE, None
     if keys:
         from commands.lightning_setup import parse_trainer
         from lightning_modules.extraction import extract_on_ranks
 
-        if (features := extract_on_ranks(parse_trainer(keys), name, arguments.frames, listing.items)) is None:
+        if (encoded := extract_on_ranks(parse_trainer(keys), name, arguments.frames, listing.items)) is None:
             return
-    rows = extract_items(Backbone(name, arguments.frames), listing.items, features)
+    rows = extract_items(Backbone(name, arguments.frames), listing.items, encoded)
+    rows = replace(rows, descriptions=dict(listing.descriptions.items()))
     if listing.text is not None:
         rows = replace(rows, text=listing.text, text_encoder=listing.text_encoder)
     elif any(item.captions for item in listing.items):

@@ -18,31 +18,38 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args(argv)
 
+    import numpy as np
+
     from fewforge import Classifier
+    from fewforge.backbones.extraction import extract_items
     from fewforge.errors import InputError, name_some
     from fewforge.features import FeatureSet
     from fewforge.media.folders import read_class_folders
+    from fewforge.model.examples import row_digests
+    from fewforge.model.labels import as_known
     from fewforge.reports.tables import Table
     from fewforge.reports.terminal import print_table
 
     model = Classifier.load(arguments.model)
     if arguments.folder.is_file():
-        rows = FeatureSet.load(arguments.folder)
-        model.check_backbone(rows)
-        labels = [str(rows.classes[label]) for label in rows.labels.tolist()]
-        inputs, names = rows.features, list(map(str, range(len(rows)) if rows.ids is None else rows.ids))
+        rows = model.contents.encoders.fitting(FeatureSet.load(arguments.folder))
+        labels = rows.row_labels
+        names = list(map(str, range(len(rows)) if rows.ids is None else rows.ids))
     else:
         folders = read_class_folders(arguments.folder)
         if folders.empty:
             log.warning("These class folders are empty: %s", name_some(folders.empty))
         labels, names = [item.label for item in folders.items], [str(item.path) for item in folders.items]
-        inputs = names  # type: ignore[assignment]
-    if unknown := sorted(set(labels) - set(map(str, model.classes_))):
+    labels = as_known(labels, model.contents.classes)
+    if unknown := sorted(set(labels) - set(model.contents.classes)):
         raise InputError(
             f"The model does not know the classes {name_some(unknown)}. Teach them, or move them out of the folder."
         )
 
-    answers = map(str, model.predict(inputs))
+    if not arguments.folder.is_file():
+        rows = extract_items(model.network, folders.items)
+    taught = int(np.isin(row_digests(rows), list(model.contents.digests)).sum())
+    labels, answers = list(map(str, labels)), map(str, model.predict(rows.features))
     wrong = [
         {"path": name, "label": label, "answer": answer}
         for name, label, answer in zip(names, labels, answers, strict=True)
@@ -54,8 +61,17 @@ def main(argv: list[str]) -> None:
         for label, count in sorted(totals.items())
     ]
     accuracy = 100 - 100 * len(wrong) / len(labels)
+    if taught:
+        log.warning(
+            "%d of these %d were taught to the model, so this overstates its accuracy on new ones.", taught, len(labels)
+        )
     if arguments.json:
-        print(json.dumps({"accuracy": accuracy, "count": len(labels), "classes": by_class, "wrong": wrong}, indent=1))
+        print(
+            json.dumps(
+                {"accuracy": accuracy, "count": len(labels), "taught": taught, "classes": by_class, "wrong": wrong},
+                indent=1,
+            )
+        )
         return
     print_table(Table("classes", "", ["class", "files", "accuracy"], [list(row.values()) for row in by_class]))
     if wrong:

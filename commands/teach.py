@@ -1,14 +1,18 @@
 """`teach`: class folders to a saved model."""
 
 import argparse
+import json
+import sys
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from fewforge.errors import InputError, name_some
 
 if TYPE_CHECKING:
     from fewforge import Classifier
+
+MOST_LISTED_CLASSES = 20
 
 
 def main(argv: list[str]) -> None:
@@ -16,7 +20,7 @@ def main(argv: list[str]) -> None:
         prog="fewforge teach", description="Turn class folders of images or videos into a saved model."
     )
     parser.add_argument(
-        "folder", type=Path, nargs="?", metavar="FOLDER", help="one sub-folder a class, or a feature file"
+        "folder", type=Path, nargs="?", metavar="FOLDER", help="one sub-folder per class, or a feature file"
     )
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL")
     parser.add_argument(
@@ -29,89 +33,84 @@ def main(argv: list[str]) -> None:
     parser.add_argument(
         "--forget", action="append", default=[], metavar="CLASS", help="remove a class of the --from model"
     )
+    parser.add_argument(
+        "--replace", action="store_true", help="overwrite the model at --out even if classes or examples are lost"
+    )
+    parser.add_argument("--json", action="store_true", help="print the accuracy estimate as one JSON object")
     arguments = parser.parse_args(argv)
     if arguments.start is None and (arguments.folder is None or arguments.forget):
         parser.error("give a FOLDER, and --from MODEL to use --forget")
 
-    from fewforge import Classifier
     from fewforge.media.folders import class_name
+    from fewforge.model.overwriting import check_nothing_lost
     from fewforge.model.store import check_replaceable, is_model
+    from fewforge.reports.estimate import print_estimate
     from fewforge.utils.files import locked
 
     check_replaceable(arguments.out)
+    notes, forgotten = sys.stderr if arguments.json else sys.stdout, [class_name(name) for name in arguments.forget]
     # Two commands that extend one model in place must take turns, or the first one's classes would be lost.
     with locked(arguments.out, wanted=arguments.start is not None and is_model(arguments.out)):
-        if arguments.start:
-            model = Classifier.load(arguments.start).use_text_labels()
-        else:
-            model = Classifier(None) if arguments.folder.is_file() else Classifier()
-        model.set_params(**{key: value for key in ("backbone", "method") if (value := getattr(arguments, key))})
-        model.forget([class_name(name) for name in arguments.forget])
-        if arguments.base:
-            model.learn_base(*read_examples(arguments.base, model, is_base=True)[0], keep_classes=arguments.keep_base)
-        if arguments.folder:
-            examples, descriptions = read_examples(arguments.folder, model, is_base=False)
-            if len({*model.classes_.tolist(), *examples[1], *descriptions}) < 2:
-                raise InputError(
-                    f"{arguments.folder} has fewer than two classes. Give the folder that holds one sub-folder a class."
-                )
-            if examples[1]:
-                model.teach(*examples)
-            model.describe(descriptions)
-        model.save(arguments.out)
-    print_check(model)
-    print(f"Saved {len(model.classes_)} classes to {arguments.out}")
+        model = taught_model(arguments, forgotten, notes)
+        estimate = model.estimate()
+        with locked(arguments.out):
+            if not arguments.replace:
+                check_nothing_lost(arguments.out, model.contents, forgotten)
+            model.save(arguments.out)
+    if arguments.json:
+        print(json.dumps(estimate.summary()))
+    else:
+        print_estimate(estimate)
+    print(f"Saved {len(model.classes_)} classes to {arguments.out}", file=notes)
 
 
-def read_examples(
-    source: Path, model: "Classifier", is_base: bool
-) -> tuple[tuple[Any, list[str], Any], dict[Any, str]]:
-    """The arguments of `teach`, and the descriptions. It prints what it found."""
+def taught_model(arguments: argparse.Namespace, forgotten: list[str], notes: TextIO) -> "Classifier":
+    from fewforge import Classifier
+
+    if arguments.start:
+        model = Classifier.load(arguments.start).use_text_labels()
+    else:
+        model = Classifier(None) if arguments.folder.is_file() else Classifier()
+    model.set_params(**{key: value for key in ("backbone", "method") if (value := getattr(arguments, key))})
+    model.forget(forgotten)
+    if arguments.base:
+        model.learn_base(read_examples(arguments.base, "base class", notes)[0], keep_classes=arguments.keep_base)
+    if arguments.folder:
+        examples, classes = read_examples(arguments.folder, "class", notes)
+        if len({*model.classes_.tolist(), *classes}) < 2:
+            raise InputError(
+                f"{arguments.folder} has fewer than two classes. Give the folder that holds one sub-folder per class."
+            )
+        model.teach(examples)
+    return model
+
+
+def read_examples(source: Path, kind: str, notes: TextIO) -> tuple[Any, list[str]]:
+    """What `teach` takes, and its classes. It says what it found before the long work starts."""
     from dataclasses import replace
 
     from fewforge.features import FeatureSet
-    from fewforge.media.folders import check_no_shared_files, read_class_folders
+    from fewforge.media.folders import read_class_folders
     from fewforge.media.videos import is_video
     from fewforge.reports.tables import printable
 
     if source.is_file():
         rows = FeatureSet.load(source)
-        model.check_backbone(rows)
         names = list(map(str, rows.classes))
-        print(f"Found {len(rows)} rows of features in {len(names)} classes.")
-        return (replace(rows, classes=list(names)), names, None), {}
+        print(f"Found {len(rows)} rows of features in {counted(len(names), kind)}.", file=notes)
+        return replace(rows, classes=list(names)), names
 
     folders = read_class_folders(source)
     items = folders.items
-    as_captions = is_base or model.backbone is None or model.network.text_reader is None
-    if as_captions:
-        folders.check_filled()
-    check_no_shared_files(items)
     counts, videos = Counter(item.label for item in items), sum(is_video(item.path) for item in items)
-    kinds = {"image": len(items) - videos, "video": videos, "caption": sum(len(item.captions) for item in items)}
-    found = ", ".join(f"{count} {kind}" + "s" * (count > 1) for kind, count in kinds.items() if count) or "no files"
-    listed = name_some((f"{name} ({count})" for name, count in counts.items()), 20)
-    print(printable(f"Found {found} in {len(counts)} {'base ' * is_base}class{'es' * (len(counts) != 1)}: {listed}"))
-    new_and_empty = [name for name in folders.empty if name not in model.classes_.tolist()]
-    if new_and_empty:
-        print(printable(f"No examples, so known by name or description alone: {name_some(new_and_empty, 20)}"))
-    fallback = {name: [text] for name, text in folders.descriptions.items() if as_captions}
-    captions = [item.captions or fallback.get(item.label) for item in items]
-    descriptions = {} if as_captions else dict.fromkeys(new_and_empty, "") | folders.descriptions
-    return ([item.path for item in items], [item.label for item in items], captions), descriptions
+    files = {"image": len(items) - videos, "video": videos, "caption": sum(len(item.captions) for item in items)}
+    found = ", ".join(counted(count, noun) for noun, count in files.items() if count) or "no files"
+    listed = name_some((f"{name} ({count})" for name, count in counts.items()), MOST_LISTED_CLASSES)
+    print(printable(f"Found {found} in {counted(len(counts), kind)}: {listed}"), file=notes)
+    if folders.empty:
+        print(printable(f"These folders have no examples: {name_some(folders.empty, MOST_LISTED_CLASSES)}"), file=notes)
+    return folders, [*counts, *folders.empty]
 
 
-def print_check(model: "Classifier") -> None:
-    from fewforge.reports.tables import printable
-
-    if (checked := model.cross_validation_) is None:
-        print("There are too few examples to tell the accuracy. That takes two in a class.")
-        return
-    print(f"Cross-validated accuracy: {checked.accuracy:.1f}% on {checked.count} examples")
-    if checked.confusions:
-        print(
-            printable(
-                "Most confused: "
-                + ", ".join(f"{true} taken for {answer} ({count})" for true, answer, count in checked.confusions[:5])
-            )
-        )
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")

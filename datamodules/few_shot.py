@@ -81,7 +81,8 @@ class FewShotData(LightningDataModule):
         from fewforge.backbones import Backbone
         from fewforge.backbones.extraction import extract_items
 
-        return extract_items(Backbone(self.backbone), listing.items)
+        # The papers' methods are defined on a network's output.
+        return extract_items(Backbone(self.backbone, inner_layers=False), listing.items)
 
     @cached_property
     def source(self) -> Listing | FeatureSet:

@@ -203,10 +203,8 @@ class FewShotClassifier(Stage):
         baseline = self.trials.index(usual) if usual in self.trials else None
         rows = []
         for (trial_index, setting), scores in cells.items():
-            trial, beside = (
-                self.trials[trial_index],
-                None if trial_index == baseline else cells.get((baseline, setting)),
-            )  # type: ignore[arg-type]
+            trial = self.trials[trial_index]
+            beside = None if baseline is None or trial_index == baseline else cells.get((baseline, setting))
             if self.data.generalized:
                 row = run_row(trial.method, setting, scores, beside)
             else:
@@ -295,5 +293,5 @@ class FewShotClassifier(Stage):
             rows = self.data.features.take(run.novel_test(self.saved_shots))
             with torch.autocast(self.device.type, enabled=False):
                 probabilities = torch.from_numpy(self.saved_model(run).predict_proba(rows.features)).float()
-            replace(rows, features=probabilities, text=None, blocks=()).save(self.folder / "predictions.npz")
+            rows.with_features(probabilities).save(self.folder / "predictions.npz")
             print(self.folder / "predictions.npz")

@@ -1,7 +1,6 @@
 """The learned generator that `auto` weighs beside its ridge regression."""
 
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,8 +9,9 @@ from torch.nn import functional as F
 
 from fewforge.features import FeatureSet
 from fewforge.generators.contrastive import ContrastiveGenerator
-from fewforge.methods.rehearsal import held_out_classes
-from fewforge.methods.space import Gaussian, reduction
+from fewforge.generators.gaussian import Gaussian
+from fewforge.methods.auto.folds import held_out_classes
+from fewforge.methods.auto.space import reduction
 from lightning_modules.stage import TrainedStage, adam, cosine_schedule
 from lightning_modules.tcgan import check_captions
 
@@ -35,16 +35,17 @@ class ContrastiveGeneration(TrainedStage):
         run = self.data.stack[0]
         self.base = base = self.data.training_set(run)
         held_out = held_out_classes(run.seen(self.data.features))
-        understudies = any(name in base.classes for held in held_out for name in held)
+        fold_members = any(name in base.classes for held in held_out for name in held)
         units = F.normalize(base.features, dim=1)
         reduce = reduction(units - units.mean(0))
-        gaussian = Gaussian(replace(base, features=units if reduce is None else units @ reduce.T, text=None))
+        rows = base.with_features(units if reduce is None else units @ reduce.T)
+        gaussian = Gaussian(rows)
         projection = gaussian.projection(shrinkage=0.2, floor=0.1)
-        self.targets = F.normalize((gaussian.rows.features - gaussian.centre) @ projection.T, dim=1)
+        self.targets = F.normalize((rows.features - gaussian.centre) @ projection.T, dim=1)
 
         self.seed_weights(run)
         self.generator = ContrastiveGenerator(
-            base.text.shape[2], base.width, held_out, understudies, self.hidden, len(projection)
+            base.text.shape[2], base.width, held_out, fold_members, self.hidden, len(projection)
         )
         captions = base.text[base.text.any(2)]
         self.generator.text_mean.copy_(captions.mean(0))
@@ -86,7 +87,7 @@ class ContrastiveGeneration(TrainedStage):
     def outputs(self, stack_index: int, part: str) -> FeatureSet:
         examples = self.examples(stack_index, part)
         assert examples.text is not None
-        return replace(examples, features=self.network(stack_index).embed(examples.text), text=None)
+        return examples.with_features(self.network(stack_index).embed(examples.text))
 
     def measure(self, stack_index: int, part: str) -> dict[str, float]:
         """One minus the cosine between what captions suggest and the image's own direction from the base classes."""

@@ -1,6 +1,5 @@
 """The Class Prototype Transfer Network (ProtoGAN, Section 3.2)."""
 
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -67,7 +66,7 @@ class CPTN(StackedStage):
 
     def outputs(self, stack_index: int, part: str) -> FeatureSet:
         examples = self.examples(stack_index, part)
-        return replace(examples, features=self.network(stack_index)(examples.features[None])[0], blocks=())
+        return examples.with_features(self.network(stack_index)(examples.features[None])[0])
 
     def measure(self, stack_index: int, part: str) -> dict[str, float]:
         examples = self.examples(stack_index, part)

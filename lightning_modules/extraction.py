@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule, Trainer
-from torch import Tensor
 
 from fewforge.backbones import Backbone
-from fewforge.backbones.extraction import encode_files, stack_or_name
+from fewforge.backbones.extraction import Encoded, all_or_name, extract
 from fewforge.media.folders import Item
 
 
@@ -24,15 +23,15 @@ class Extraction(LightningModule):
         ranks = self.trainer.world_size
         # The backbone is opened here, once Lightning has chosen this rank's GPU.
         backbone = Backbone(self.backbone, self.frames).to(self.device)
-        shares: list[Any] = [encode_files(backbone, self.items[self.global_rank :: ranks])] * ranks
+        shares: list[Any] = [extract(backbone, self.items[self.global_rank :: ranks])] * ranks
         if ranks > 1:
             torch.distributed.all_gather_object(shares, shares[0])
         for rank, share in enumerate(shares):
             self.results[rank::ranks] = share
 
 
-def extract_on_ranks(trainer: Trainer, backbone: str, frames: int, items: Sequence[Item]) -> Tensor | None:
-    """(N, D) features on the first rank, and None on the others."""
+def extract_on_ranks(trainer: Trainer, backbone: str, frames: int, items: Sequence[Item]) -> list[Encoded] | None:
+    """Every item's result on the first rank, and None on the others."""
     extraction = Extraction(backbone, frames, items)
     trainer.predict(extraction, [0], return_predictions=False)
-    return stack_or_name(extraction.results) if trainer.is_global_zero else None
+    return all_or_name(extraction.results) if trainer.is_global_zero else None

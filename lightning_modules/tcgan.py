@@ -1,7 +1,6 @@
 """The text-conditional GAN (Multimodal Prototypical Networks, Section 3.3)."""
 
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -111,7 +110,7 @@ class TcGAN(TrainedStage):
     def outputs(self, stack_index: int, part: str) -> FeatureSet:
         examples = self.examples(stack_index, part)
         assert examples.text is not None
-        return replace(examples, features=self.network(stack_index).embed(examples.text), text=None)
+        return examples.with_features(self.network(stack_index).embed(examples.text))
 
     def measure(self, stack_index: int, part: str) -> dict[str, float]:
         return {

@@ -13,9 +13,7 @@ from fewforge.generators.gaussian import GaussianGenerator
 from fewforge.generators.protogan import ProtoGenerator
 from fewforge.generators.tcgan import TextGenerator
 from fewforge.methods.auto import Auto
-from fewforge.methods.experts import RIDGE, Experts, Taught
-from fewforge.methods.kernel import Kernel
-from fewforge.methods.rehearsal import held_out_classes
+from fewforge.methods.auto.folds import held_out_classes
 from tests import samples
 
 
@@ -74,7 +72,7 @@ def test_text_gets_weight_only_where_it_helps():
     for noise in (0.5, 1000):
         method = Auto()
         method.learn_base(samples.captioned_features(text_noise=noise))
-        weights.append(method.settings.text)
+        weights.append(method.rehearsal.choices.caption_weight)
     assert weights[0] >= 0.7 and weights[1] == 0
 
 
@@ -111,26 +109,7 @@ def test_rehearsal_prefers_validation_classes_and_notices_memorised_ones():
     ):
         method = Auto()
         method.learn_base(base)
-        assert method.memorised == memorised
-
-
-def test_kernel_experts_equal_their_formulas():
-    torch.manual_seed(0)
-    points, labels = torch.randn(6, 9), torch.tensor([0, 1, 1, 2, 2, 2])
-    gram, members = points @ points.T, torch.eye(3)[labels]
-    experts = Experts.fit(torch.randn(3, 4), torch.zeros(3), gram.clone(), labels)
-    torch.testing.assert_close(experts.means.T @ points, torch.nn.functional.normalize(members.T @ points))
-    torch.testing.assert_close((gram + RIDGE * torch.eye(6)) @ experts.ridge, members, atol=1e-4, rtol=0)
-
-
-def test_the_joint_fit_by_blocks_equals_one_fit():
-    data = samples.captioned_features(classes=6)
-    data = replace(data, features=torch.nn.functional.normalize(data.features))
-    kernel = Kernel.learn(data, torch.tensor(1.5))
-    seen, novel, whole = (
-        Taught(data.take(torch.arange(*ends)), kernel, 999) for ends in ((0, 96), (96, 144), (0, 144))
-    )
-    torch.testing.assert_close(vars(novel.experts(seen)[0]), vars(whole.experts()[0]), atol=1e-3, rtol=0)
+        assert method.rehearsal.memorised == memorised
 
 
 @pytest.mark.parametrize(

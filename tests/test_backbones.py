@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision.models.video import R3D_18_Weights, r3d_18
 
-from fewforge.backbones import Backbone, extraction
+from fewforge.backbones import Backbone, encoding, extraction
 from fewforge.features import FeatureSet
 from fewforge.media.synthetic import draw_clips, kinds, write_video
 from fewforge.media.videos import read_frames
@@ -22,9 +22,9 @@ PICTURES = [samples.picture(number).resize((32, 32)) for number in range(3)]
 
 
 def features_of(name, sources, dtype=torch.float32):
-    backbone = Backbone(str(name)).to(torch.device("cpu"))
+    backbone = Backbone(str(name), inner_layers=False).to(torch.device("cpu"))
     backbone.encoders[0].dtype = dtype
-    return extraction.stack_or_name(extraction.encode(backbone, sources))
+    return extraction.extract_features(backbone, sources, cache=False)
 
 
 def normalised(pictures):
@@ -155,7 +155,7 @@ def test_a_broken_video_is_named_and_costs_no_work(run, encoder, monkeypatch, tm
     arguments = "extract", tmp_path, "--out", tmp_path / "clips.npz", "--backbone", encoder
     assert "broken.avi" in run(*arguments, status=2).err
     broken.unlink()
-    monkeypatch.setattr(extraction, "sample_pictures", lambda *_: pytest.fail("decoded again"))
+    monkeypatch.setattr(encoding, "sample_pictures", lambda *_: pytest.fail("decoded again"))
     run(*arguments)
     assert FeatureSet.load(tmp_path / "clips.npz").sources.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
 
@@ -163,9 +163,9 @@ def test_a_broken_video_is_named_and_costs_no_work(run, encoder, monkeypatch, tm
 def test_a_changed_image_or_backbone_is_not_served_from_the_cache(encoder, tiny_dino, tmp_path):
     path = tmp_path / "a.bmp"
     PICTURES[0].save(path)
-    (before,), status = extraction.encode_files(Backbone(str(encoder)), [path]), path.stat()
+    (before,), status = extraction.extract_features(Backbone(str(encoder)), [path]), path.stat()
     PICTURES[1].save(path)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    (after,) = extraction.encode_files(Backbone(str(encoder)), [path])
+    (after,) = extraction.extract_features(Backbone(str(encoder)), [path])
     assert path.stat().st_size == status.st_size and not torch.equal(before, after)
-    assert len(extraction.encode_files(Backbone(str(tiny_dino)), [path])[0]) == 32
+    assert len(extraction.extract_features(Backbone(str(tiny_dino), inner_layers=False), [path])[0]) == 32

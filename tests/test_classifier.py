@@ -11,10 +11,9 @@ from sklearn.datasets import make_blobs
 from sklearn.model_selection import cross_val_score
 
 from fewforge import Classifier
-from fewforge.backbones.class_names import readable
+from fewforge.backbones.class_names import readable_names
 from fewforge.errors import InputError
 from fewforge.model import store
-from fewforge.model.predictor import fuse
 from tests import samples
 
 DATA = samples.captioned_features(classes=24, each=30)
@@ -141,24 +140,20 @@ def test_unusable_captions_are_reported(caplog):
     assert "captions are not used" in caplog.text
 
 
-def test_a_class_without_text_keeps_its_probability():
-    seen, text = torch.tensor([[1.0, 0.0, 2.0]]), torch.tensor([[[0.0, 3.0, 0.0]], [[0.0, 0.0, 0.0]]])
-    fused = fuse(seen, text, torch.tensor([[True, True, False], [False] * 3]), torch.ones(3)).softmax(1)
-    assert fused[0, 2] == pytest.approx(seen.softmax(1)[0, 2].item()) and fused[0, 1] / fused[0, 0] == pytest.approx(
-        np.e**2
-    )
-
-
 @pytest.mark.parametrize(
-    ("name", "text"),
+    ("names", "texts"),
     [
-        ("017.Black_footed_Albatross", "black footed albatross"),
-        ("ApplyEyeMakeup", "apply eye makeup"),
-        ("747 jet", "747 jet"),
+        (["017.Black_footed_Albatross", "114.Wren"], ["black footed albatross", "wren"]),
+        (["ApplyEyeMakeup", "747 jet", "7-Up"], ["apply eye makeup", "747 jet", "7-up"]),
+        (["30_kmh", "50_kmh", "stop"], ["30 kmh", "50 kmh", "stop"]),
+        (["030_kmh", "100_kmh"], ["030 kmh", "100 kmh"]),
+        (["1_cat", "2_dog", "3-bird"], ["cat", "dog", "bird"]),
+        (["1_star", "2_star"], ["1 star", "2 star"]),
+        (["3.5mm jack", "12) usb"], ["3.5mm jack", "usb"]),
     ],
 )
-def test_folder_names_as_words(name, text):
-    assert readable(name) == text
+def test_folder_names_as_words_keep_a_number_that_is_no_index(names, texts):
+    assert readable_names(names) == texts
 
 
 def test_saving_never_replaces_a_folder_that_is_no_model(tmp_path):
@@ -183,7 +178,7 @@ def test_a_failed_save_leaves_the_old_model(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "change", [{"stamp": "../../x"}, {"format_version": 2}, {"classes": [1]}, {"generators": ["../x"]}]
+    "change", [{"stamp": "../../x"}, {"format_version": 3}, {"classes": [1]}, {"generators": ["../x"]}]
 )
 def test_a_tampered_model_is_refused(tmp_path, change):
     taught().save(tmp_path)
@@ -197,4 +192,4 @@ def test_a_changed_local_backbone_is_refused(tiny_dino, tmp_path):
     Classifier(str(folder)).teach([samples.picture(0), samples.picture(1)], [0, 1]).save(tmp_path / "model")
     (folder / "preprocessor_config.json").write_text('{"size": 16}')
     with pytest.raises(InputError, match="has changed"):
-        Classifier.load(tmp_path / "model")
+        Classifier.load(tmp_path / "model").predict(samples.picture(0))

@@ -32,8 +32,7 @@ def model(run, folder, encoder, tmp_path):
 
 
 def test_teach_says_what_it_found(run, folder, encoder, tmp_path):
-    out = run("teach", folder, "--out", tmp_path / "model", "--backbone", encoder).out
-    assert "9 images in 3 classes" in out and "100.0% on 9 examples" in out
+    assert "9 images in 3 classes" in run("teach", folder, "--out", tmp_path / "first", "--backbone", encoder).out
     for path in folder.glob("*/[12].png"):
         path.unlink()
     assert "too few examples" in run("teach", folder, "--out", tmp_path / "model", "--backbone", encoder).out

@@ -1,7 +1,7 @@
 """One reader a data set. Each lists files and labels, and opens no image or video."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torch import Tensor
@@ -19,6 +19,7 @@ class Listing:
     novel: list[str] | None = None
     text: Tensor | None = None
     text_encoder: str = ""
+    descriptions: dict[str, str] = field(default_factory=dict)
 
 
 def find(root: Path, *names: str) -> Path | None:

@@ -23,7 +23,7 @@ def read_folders(root: Path) -> Listing:
     replace(folders, empty=[name for name in folders.empty if name not in SPLIT_LISTS]).check_filled()
     described = {label: (text,) for label, text in folders.descriptions.items() if text}
     items = [replace(item, captions=item.captions or described.get(item.label, ())) for item in folders.items]
-    return Listing(items, _novel_classes(root))
+    return Listing(items, _novel_classes(root), descriptions=folders.descriptions)
 
 
 def read_captioned_images(root: Path) -> Listing:

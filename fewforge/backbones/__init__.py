@@ -1,6 +1,7 @@
 """Backbones by name: one network, or several side by side."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -14,11 +15,13 @@ from fewforge.backbones.clips import C3D, TORCHVISION_MODELS, TorchvisionEncoder
 from fewforge.backbones.hub import fetch
 from fewforge.backbones.images import TimmEncoder, TrainedEncoder, TransformersEncoder
 from fewforge.errors import InputError
+from fewforge.features import View, widths_of
 from fewforge.media.images import Preprocess
 from fewforge.utils.devices import fast_dtype
-from fewforge.utils.storage import save_network
+from fewforge.utils.storage import Network
 
 DEFAULT_BACKBONE = "facebook/dinov2-small+google/siglip-base-patch16-224"
+DEFAULT_WIDTHS = (4224, 1152)  # With and without its inner layers.
 FRAMES_PER_VIDEO = 4
 
 
@@ -35,24 +38,33 @@ def open_encoder(name: str, revision: str | None = None) -> Encoder:
 
 
 class Backbone:
-    """Networks named with `+` between them. Several give their features at unit length, one after the other.
+    """Networks named with `+` between them. A row of features holds the views of one network after another.
 
-    Attributes:
+    Args:
         frames: How many frames of a video an image network sees.
+        inner_layers: Whether statistics of inner layers follow the output of a network that offers them.
     """
 
-    def __init__(self, name: str | Sequence[Encoder] = DEFAULT_BACKBONE, frames: int = FRAMES_PER_VIDEO) -> None:
+    def __init__(
+        self,
+        name: str | Sequence[Encoder] = DEFAULT_BACKBONE,
+        frames: int = FRAMES_PER_VIDEO,
+        inner_layers: bool = True,
+    ) -> None:
         if isinstance(name, str):
             is_path = Path(name.partition(":")[2] or name).expanduser().exists()
             name = [open_encoder(part.strip()) for part in ([name] if is_path else name.split("+"))]
         if not name or frames not in range(1, 257):
-            raise InputError("A backbone needs a network, and between 1 and 256 frames a video.")
+            raise InputError("A backbone needs a network, and between 1 and 256 frames per video.")
         self.encoders, self.frames = list(name), int(frames)
         self.name = "+".join(encoder.name for encoder in self.encoders)
+        if not inner_layers:
+            for encoder in self.encoders:
+                encoder.inner_views = ()
 
     @property
-    def widths(self) -> tuple[int, ...]:
-        return tuple(encoder.width for encoder in self.encoders)
+    def views(self) -> tuple[View, ...]:
+        return tuple(view for encoder in self.encoders for view in encoder.views)
 
     @property
     def text_reader(self) -> Encoder | None:
@@ -65,36 +77,63 @@ class Backbone:
         return self
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:
-        return parts[0] if len(parts) == 1 else torch.cat([F.normalize(part, dim=-1) for part in parts], -1)
+        """Each network's (..., W) features as one row. The views of several networks each get unit length."""
+        row = torch.cat(list(parts), -1)
+        if len(parts) == 1:
+            return row
+        return torch.cat([F.normalize(view, dim=-1) for view in row.split(widths_of(self.views), -1)], -1)
 
     def describe(self) -> dict[str, Any]:
-        """Everything that the features depend on."""
+        """The recipe: everything that the features depend on."""
         encoders = [
-            {"name": e.name, "revision": e.revision, "preprocess": asdict(e.preprocess), "mean": e.mean, "std": e.std}
-            for e in self.encoders
+            {
+                "name": encoder.name,
+                "revision": encoder.revision,
+                "preprocess": asdict(encoder.preprocess),
+                "mean": encoder.mean,
+                "std": encoder.std,
+                "embedded": isinstance(encoder, TrainedEncoder),
+            }
+            for encoder in self.encoders
         ]
-        return {"encoders": encoders, "frames": self.frames}
+        inner_layers = any(encoder.inner_views for encoder in self.encoders)
+        return json.loads(json.dumps({"encoders": encoders, "frames": self.frames, "inner_layers": inner_layers}))
 
-    def save(self, file: Callable[[str], Path]) -> dict[str, Any]:
-        """Write any network that was trained here into a model's folder, and describe them all."""
-        description = self.describe()
-        for position, (encoder, entry) in enumerate(zip(self.encoders, description["encoders"], strict=True)):
-            entry["embedded"] = isinstance(encoder, TrainedEncoder)
-            if isinstance(encoder, TrainedEncoder):
-                save_network(encoder.trained, file(f"backbone-{position}"))
-        return description
+    @property
+    def trained_networks(self) -> dict[int, Network]:
+        """The networks that were trained here, by their position. A model carries a copy of each."""
+        return {
+            position: encoder.trained
+            for position, encoder in enumerate(self.encoders)
+            if isinstance(encoder, TrainedEncoder)
+        }
 
     @classmethod
-    def load(cls, description: dict[str, Any], file: Callable[[str], Path]) -> Self:
-        encoders: list[Encoder] = []
-        for position, entry in enumerate(description["encoders"]):
-            if entry["embedded"]:
-                encoder: Encoder = TrainedEncoder(file(f"backbone-{position}"))
-            elif (encoder := open_encoder(entry["name"], entry["revision"])).revision != entry["revision"]:
-                raise InputError(f"{entry['name']} has changed since the model was taught. Restore it, or teach again.")
-            steps = entry["preprocess"]
-            encoder.preprocess = Preprocess(tuple(steps["resize"]), steps["crop"], steps["resample"])
-            encoder.name, encoder.revision = str(entry["name"]), entry["revision"]
-            encoder.mean, encoder.std = ([float(entry[key][colour]) for colour in range(3)] for key in ("mean", "std"))
-            encoders.append(encoder)
-        return cls(encoders, description["frames"])
+    def from_recipe(cls, recipe: dict[str, Any], trained_files: Mapping[int, Path] | None = None) -> Self:
+        """The backbone that `describe` described, with the files of its `trained_networks`."""
+        try:
+            encoders = [
+                _follow(entry, (trained_files or {}).get(position)) for position, entry in enumerate(recipe["encoders"])
+            ]
+            return cls(encoders, recipe["frames"], recipe["inner_layers"])
+        except InputError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"The record of the backbone is damaged ({error!r}). Copy the file again.") from error
+
+
+def needs_trained_network(recipe: dict[str, Any]) -> bool:
+    """Whether the recipe alone is not enough to open its backbone."""
+    return any(entry["embedded"] for entry in recipe["encoders"])
+
+
+def _follow(entry: dict[str, Any], trained_file: Path | None) -> Encoder:
+    if trained_file:
+        encoder: Encoder = TrainedEncoder(trained_file)
+    elif (encoder := open_encoder(entry["name"], entry["revision"])).revision != entry["revision"]:
+        raise InputError(f"{entry['name']} has changed since the model was taught. Restore it, or teach again.")
+    steps = entry["preprocess"]
+    encoder.preprocess = Preprocess(tuple(steps["resize"]), steps["crop"], steps["resample"])
+    encoder.name, encoder.revision = str(entry["name"]), entry["revision"]
+    encoder.mean, encoder.std = ([float(entry[key][colour]) for colour in range(3)] for key in ("mean", "std"))
+    return encoder

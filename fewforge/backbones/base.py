@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fewforge.backbones.inner_layers import InnerView, reduced_width
 from fewforge.errors import InputError
+from fewforge.features import View
 from fewforge.media.images import Preprocess
 from fewforge.utils.devices import best_device, fast_dtype
 
@@ -22,7 +24,9 @@ class Encoder(ABC):
         revision: Identifies the weights exactly.
         mean: The mean of each colour, for pixels from 0 to 1. `std` is the standard deviation.
         clip_frames: How many frames a video network takes at once, or 0 for an image network.
-        reads_text: Whether the model also puts text into the space of its image features.
+        family: The kind of network, where `auto` has defaults for it.
+        reads_text: Whether the model also puts text into the space of its output.
+        inner_views: The statistics of inner layers that follow its output.
     """
 
     name: str
@@ -31,7 +35,9 @@ class Encoder(ABC):
     mean: Sequence[float] = (0.0, 0.0, 0.0)
     std: Sequence[float] = (1.0, 1.0, 1.0)
     clip_frames = 0
+    family = ""
     reads_text = False
+    inner_views: Sequence[InnerView] = ()
 
     def __init__(self) -> None:
         self.device = best_device()
@@ -47,8 +53,14 @@ class Encoder(ABC):
 
     @cached_property
     def width(self) -> int:
+        """The width of the network's output."""
         frames = (self.clip_frames,) if self.clip_frames else ()
         return self([np.zeros((*frames, self.preprocess.crop, self.preprocess.crop, 3), np.uint8)]).shape[1]
+
+    @property
+    def views(self) -> list[View]:
+        output = View(self.width, self.family, text_encoder=(self.name, self.revision) if self.reads_text else None)
+        return [output, *(View(reduced_width(self.width), self.family, view.part) for view in self.inner_views)]
 
     @torch.no_grad()
     def __call__(self, pieces: Sequence[np.ndarray]) -> Tensor:

@@ -1,50 +1,66 @@
-"""Vectors kept between commands, keyed by their input and their encoder."""
+"""Results kept between commands, keyed by their input and their encoder."""
 
+import logging
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, Self
 
 from fewforge.utils.files import cache_folder, digest
 
+log = logging.getLogger(__name__)
+
 # Raise it with any change to decoding or preprocessing.
 CACHE_VERSION = 2
+LOCK_SECONDS = 600
 
 
-class VectorCache:
-    """One encoder's vectors. SQLite keeps it whole through kills, full disks and concurrent commands."""
+class Cache:
+    """One encoder's results. SQLite keeps them whole through kills, full disks and concurrent commands.
 
-    def __init__(self, encoder: Any) -> None:
+    A cache that cannot be read or written is left out, as it only saves time.
+    """
+
+    def __init__(self, encoder: Any, wanted: bool = True) -> None:
         self.path = cache_folder() / f"{digest(CACHE_VERSION, encoder)}.sqlite"
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.database: sqlite3.Connection | None = None
+        if wanted:
+            with self._optional():
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.database = sqlite3.connect(self.path, timeout=LOCK_SECONDS)
+                self.database.execute("CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value BLOB)")
 
-    def __enter__(self) -> "VectorCache":
-        try:
-            self.database = sqlite3.connect(self.path, timeout=600)
-            self.database.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, value BLOB)")
-        except sqlite3.Error as error:
-            raise self._explained(error) from error
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: Any, error: BaseException | None, _: Any) -> None:
-        self.database.close()
-        if isinstance(error, sqlite3.Error):
-            raise self._explained(error) from error
+    def __exit__(self, *_: Any) -> None:
+        self.close()
 
-    def get(self, key: str) -> np.ndarray | None:
-        """The stored float32 values, flat."""
-        row = self.database.execute("SELECT value FROM vectors WHERE key = ?", (key,)).fetchone()
-        return None if row is None else np.frombuffer(row[0], "<f4")
+    def get(self, key: str) -> bytes | None:
+        if self.database:
+            with self._optional():
+                row = self.database.execute("SELECT value FROM results WHERE key = ?", (key,)).fetchone()
+                return row and row[0]
+        return None
 
-    def put(self, entries: Iterable[tuple[str, np.ndarray]]) -> None:
-        rows = [(key, values.astype("<f4").tobytes()) for key, values in entries]
-        with self.database:
-            self.database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
+    def put(self, entries: Iterable[tuple[str, bytes]]) -> None:
+        if self.database:
+            with self._optional(), self.database:
+                self.database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?)", entries)
 
-    def _explained(self, error: sqlite3.Error) -> OSError:
-        return OSError(f"The cache {self.path} failed: {error}. Free some space or delete it, or set FEWFORGE_CACHE.")
+    def close(self) -> None:
+        if self.database:
+            self.database.close()
+        self.database = None
+
+    @contextmanager
+    def _optional(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            self.close()
+            log.warning("Going on without the cache %s (%s). Delete it, or set FEWFORGE_CACHE.", self.path, error)
 
 
 def file_key(path: Path, *more: Any) -> str:

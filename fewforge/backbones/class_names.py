@@ -4,38 +4,58 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fewforge.backbones.base import Encoder
 from fewforge.backbones.text import encode_captions
-from fewforge.features import Label
+from fewforge.features import Label, View, text_view
 
 TEMPLATES = ("{}", "a photo of a {}.")
+LEADING_NUMBER = re.compile(r"(\d+)([._)\s-]+)([^\W\d].*)", re.DOTALL)
 
 
-def readable(label: Label) -> str:
-    """`017.Black_footedAlbatross` to `black footed albatross`."""
-    text = re.sub(r"^\d+[._)-]+\s*(?=[^\W\d])", "", str(label))
-    return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", text).lower().split())
+def readable_names(classes: Sequence[Label]) -> list[str]:
+    """The names as words: `017.Black_footedAlbatross` becomes `black footed albatross`.
+
+    A leading number goes only if it is a mere index. It stays in `30_kmh` and `7-Up`.
+    """
+    matches = [LEADING_NUMBER.fullmatch(str(label)) for label in classes]
+    numbers = sorted(int(match[1][:18]) for match in matches if match)
+    counted = numbers in (list(range(len(classes))), list(range(1, len(classes) + 1)))
+    uses = Counter(_words(match[3]) for match in matches if match)
+    names = []
+    for label, match in zip(classes, matches, strict=True):
+        listed = match and (counted or match[1][0] == "0" or match[2][0] in ".)")
+        names.append(_words(match[3] if match and listed and uses[_words(match[3])] == 1 else str(label)))
+    return names
 
 
 def name_vectors(
-    reader: Encoder, classes: Sequence[Label], descriptions: Mapping[Label, str], needed: Collection[Label]
-) -> Tensor:
-    """(C, T) unit vectors, or zeros for a name that is only a number or a numbered stem, such as `class_07`.
+    views: Sequence[View], classes: Sequence[Label], descriptions: Mapping[Label, str], needed: Collection[Label] = ()
+) -> dict[Label, Tensor]:
+    """A (T,) unit vector per class, if one of the views reads text.
 
-    Classes in `needed` get a vector whatever their name.
+    A name that is only a number or a numbered stem, such as `class_07`, gets none unless it is `needed`.
     """
-    stems = {label: re.sub(r"[\W\d_]+", " ", readable(label)).strip() for label in classes}
-    uses = Counter(stems.values())
-    texts = []
-    for label in classes:
-        numbered = (len(stems[label]) < 2 and stems[label].isascii()) or uses[stems[label]] > max(1, len(classes) // 2)
-        description = [descriptions[label]] * len(TEMPLATES) if descriptions.get(label) else []
-        unusable = numbered and (description or label not in needed)
-        texts.append(description + ([] if unusable else [template.format(readable(label)) for template in TEMPLATES]))
-    if not any(texts):
-        return torch.zeros(len(classes), reader.width)
-    return F.normalize(encode_captions(reader.name, texts, reader.revision).sum(1), dim=1)
+    if (found := text_view(views)) is None or found[1].text_encoder is None:
+        return {}
+    names = readable_names(classes)
+    stems = [re.sub(r"[\W\d_]+$", "", name) for name in names]
+    uses = Counter(stems)
+    texts = {}
+    for label, name, stem in zip(classes, names, stems, strict=True):
+        numbered = (len(stem) < 2 and stem.isascii()) or uses[stem] > max(1, len(classes) // 2)
+        own = [descriptions[label]] * len(TEMPLATES) if descriptions.get(label) else []
+        if not numbered or (label in needed and not own):
+            own += [template.format(name) for template in TEMPLATES]
+        if own:
+            texts[label] = own
+    if not texts:
+        return {}
+    encoder, revision = found[1].text_encoder
+    vectors = F.normalize(encode_captions(encoder, list(texts.values()), revision).sum(1), dim=1)
+    return dict(zip(texts, vectors, strict=True))
+
+
+def _words(name: str) -> str:
+    return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower().split())

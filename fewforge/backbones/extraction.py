@@ -1,175 +1,136 @@
-"""Images and videos to features, decoded ahead of the network and cached as they finish."""
+"""Labelled images and videos to a feature set, through the cache, so that a stopped extraction carries on."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice, tee
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from fewforge.backbones import Backbone
-from fewforge.backbones.base import Encoder
-from fewforge.backbones.cache import VectorCache, file_key
+from fewforge.backbones.cache import Cache, file_key
+from fewforge.backbones.encoding import Source, batched, encode_with_pictures
 from fewforge.errors import InputError, UnreadableError
 from fewforge.features import FeatureSet
+from fewforge.media.copies import COPIES
 from fewforge.media.folders import Item, source_groups
-from fewforge.media.images import from_array, read_image, to_rgb
-from fewforge.media.videos import Frame, chunks, evenly_spaced, is_video, read_frames, sample_pictures
+from fewforge.media.near_copies import HASH_BYTES, perceptual_hash
+from fewforge.utils.feature_files import caption_column
+from fewforge.utils.files import DIGEST_LENGTH, bytes_digest, digest, file_digest
 from fewforge.utils.progress import progress
 
-T = TypeVar("T")
-Source = Path | Item | Image.Image | np.ndarray
-
-PICTURES_PER_BATCH = {"cpu": 8, "cuda": 128}
 FILES_PER_COMMIT = 32
 
 
-def encode(backbone: Backbone, sources: Iterable[Source]) -> Iterator[Tensor | InputError]:
-    """Yield each source's (D,) features, or the error that names it. Only a few sources are in memory at a time."""
-    size = PICTURES_PER_BATCH[backbone.encoders[0].device.type]
-    for batch in batched(_decoded_ahead(backbone, sources, 2 * size), size):
-        pooled = []
-        for position, encoder in enumerate(backbone.encoders):
-            own = [pieces[position] for _, pieces in batch if not isinstance(pieces, InputError)]
-            flat = [piece for pieces in own for piece in pieces]
-            features = torch.cat([encoder(part) for part in batched(flat, size)]) if flat else torch.empty(0)
-            pooled.append(iter(features.split([len(pieces) for pieces in own])))
-        for source, pieces in batch:
-            if isinstance(pieces, InputError):
-                yield pieces
-                continue
-            parts = [next(features).mean(0) for features in pooled]
-            try:
-                for position, encoder in enumerate(backbone.encoders):
-                    if encoder.clip_frames:
-                        parts[position] = _encode_chunks(encoder, _frames(source))
-            except UnreadableError as error:
-                yield error
-                continue
-            yield backbone.join(parts)
+@dataclass(frozen=True)
+class Encoded:
+    """One picture's or clip's (D,) features, its perceptual hash and the digest of its content."""
+
+    features: Tensor
+    hash: np.ndarray
+    digest: str
+
+    def to_bytes(self) -> bytes:
+        return self.digest.encode() + self.hash.tobytes() + self.features.numpy().astype("<f4").tobytes()
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Self:
+        features = np.frombuffer(stored, "<f4", offset=DIGEST_LENGTH + HASH_BYTES).astype(np.float32)
+        perceptual = np.frombuffer(stored, np.uint8, HASH_BYTES, DIGEST_LENGTH)
+        return cls(torch.from_numpy(features), perceptual, stored[:DIGEST_LENGTH].decode())
 
 
-def encode_frames(backbone: Backbone, frames: Iterable[Frame]) -> Tensor:
-    """(D,) features of part of a video."""
-    if any(encoder.clip_frames for encoder in backbone.encoders):
-        streams: Iterable[Iterable[Frame]] = tee(frames, len(backbone.encoders))
-    else:
-        streams = [evenly_spaced(frames, backbone.frames)] * len(backbone.encoders)
-    parts = [
-        _encode_chunks(encoder, own)
-        if encoder.clip_frames
-        else encoder([encoder.preprocess(frame.picture()) for frame in evenly_spaced(own, backbone.frames)]).mean(0)
-        for encoder, own in zip(backbone.encoders, streams, strict=True)
-    ]
-    return backbone.join(parts)
-
-
-def encode_files(backbone: Backbone, files: Sequence[Path | Item]) -> list[Tensor | InputError]:
-    """Like `encode`, through the cache, so that a stopped extraction carries on where it was."""
-    with VectorCache((backbone.describe(), backbone.encoders[0].dtype)) as cache:
-        results: dict[int, Tensor | InputError] = {}
-        keys: dict[int, str] = {}
-        for row, file in enumerate(files):
-            path, box = (file.path, file.box) if isinstance(file, Item) else (file, None)
-            if not path.is_file():
+def extract(
+    backbone: Backbone, sources: Sequence[Source], copy: str | None = None, cache: bool = True
+) -> list[Encoded | InputError]:
+    """Encode each source, or its copy of that name in `COPIES`. An error stands for one that cannot be read."""
+    with Cache((backbone.describe(), backbone.encoders[0].dtype), cache) as stored:
+        results: dict[int, Encoded | InputError] = {}
+        keys: dict[int, str | None] = {}
+        for row, source in enumerate(sources):
+            path, box = (source.path, source.box) if isinstance(source, Item) else (source, None)
+            if not isinstance(path, Path):
+                keys[row] = None
+            elif not path.is_file():
                 results[row] = UnreadableError(f"{path} is not a file.")
-            elif (stored := cache.get(key := file_key(path, box))) is not None:
-                results[row] = torch.from_numpy(stored.copy())
+            elif found := stored.get(key := file_key(path, box, copy)):
+                results[row] = Encoded.from_bytes(found)
             else:
                 keys[row] = key
-        encoded = zip(keys, encode(backbone, (files[row] for row in keys)), strict=True)
-        for part in batched(progress(encoded, "Extracting features", len(keys)), FILES_PER_COMMIT):
-            cache.put((keys[row], features.numpy()) for row, features in part if isinstance(features, Tensor))
-            results.update(part)
-    return [results[row] for row in range(len(files))]
+        encoded = encode_with_pictures(backbone, (sources[row] for row in keys), COPIES[copy] if copy else None)
+        job = f"Encoding {copy} copies" if copy else "Extracting features"
+        for part in batched(progress(zip(keys, encoded, strict=True), job, len(keys)), FILES_PER_COMMIT):
+            entries = []
+            for row, result in part:
+                if isinstance(result, InputError):
+                    results[row] = result
+                    continue
+                results[row] = new = Encoded(result[0], perceptual_hash(result[1]), content_digest(sources[row]))
+                if file := keys[row]:
+                    entries.append((file, new.to_bytes()))
+            stored.put(entries)
+    return [results[row] for row in range(len(sources))]
 
 
-def stack_or_name(results: Iterable[Tensor | InputError]) -> Tensor:
-    """(N, D) features, or one error that names every unreadable file."""
+def all_or_name(results: Iterable[Encoded | InputError]) -> list[Encoded]:
+    """Every result, or one error that names every unreadable file."""
     results = list(results)
     if errors := [f"\n  {result}" for result in results if isinstance(result, InputError)]:
         raise InputError(
             f"Repair or remove these files and run again. The work on all others is kept.{''.join(errors)}"
         )
-    return torch.stack([result for result in results if isinstance(result, Tensor)])
+    return [result for result in results if isinstance(result, Encoded)]
 
 
-def extract_items(backbone: Backbone, items: Sequence[Item], features: Tensor | None = None) -> FeatureSet:
-    """The items as a feature set. `features` holds their (N, D) rows if those are already made."""
-    if not items:
-        raise InputError("There are no images or videos to read. Put them in one sub-folder a class.")
+def extract_features(
+    backbone: Backbone, sources: Sequence[Source], copy: str | None = None, cache: bool = True
+) -> Tensor:
+    """(N, D) features."""
+    return torch.stack([one.features for one in all_or_name(extract(backbone, sources, copy, cache))])
+
+
+def extract_copies(backbone: Backbone, sources: Sequence[Source], cache: bool = True) -> Tensor:
+    """(N, A, D) features of each picture's `COPIES`."""
+    return torch.stack([extract_features(backbone, sources, copy, cache) for copy in COPIES], 1)
+
+
+def feature_set(backbone: Backbone, encoded: Sequence[Encoded], labels: Any, **columns: Any) -> FeatureSet:
+    """Labelled rows that record how they were made."""
+    trained = [network.provenance.get("classes", ()) for network in backbone.trained_networks.values()]
     return FeatureSet.from_arrays(
-        stack_or_name(encode_files(backbone, items)) if features is None else features,
+        torch.stack([one.features for one in encoded]),
+        labels,
+        digests=[one.digest for one in encoded],
+        hashes=np.stack([one.hash for one in encoded]),
+        backbone=backbone.name,
+        known_views=backbone.views,
+        recipe=backbone.describe(),
+        trained_classes=tuple(str(name) for classes in trained for name in classes),
+        **columns,
+    )
+
+
+def extract_items(backbone: Backbone, items: Sequence[Item], encoded: Sequence[Encoded] | None = None) -> FeatureSet:
+    """The items as a feature set. `encoded` holds their results if those are already made."""
+    if not items:
+        raise InputError("There are no images or videos to read. Put them in one sub-folder per class.")
+    return feature_set(
+        backbone,
+        encoded or all_or_name(extract(backbone, items)),
         [item.label for item in items],
         ids=[item.id for item in items],
         groups=source_groups(items),
-        backbone=backbone.name,
-        blocks=backbone.widths if len(backbone.encoders) > 1 else (),
+        captions=caption_column(item.captions for item in items) if any(item.captions for item in items) else None,
     )
 
 
-def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:
-    stream = iter(values)
-    while batch := list(islice(stream, size)):
-        yield batch
-
-
-Pieces = list[list[np.ndarray]]
-
-
-def _decoded_ahead(
-    backbone: Backbone, sources: Iterable[Source], ahead: int
-) -> Iterator[tuple[Source, Pieces | InputError]]:
-    waiting: deque[tuple[Source, Future[Pieces | InputError]]] = deque()
-    with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
-        for source in sources:
-            waiting.append((source, pool.submit(_decode, backbone, source)))
-            if len(waiting) > ahead:
-                oldest, future = waiting.popleft()
-                yield oldest, future.result()
-        yield from ((source, future.result()) for source, future in waiting)
-
-
-def _decode(backbone: Backbone, source: Source) -> Pieces | InputError:
-    """For each image network, the source's pictures as it takes them. Video networks stream theirs later."""
-    sides = [max(encoder.preprocess.resize) for encoder in backbone.encoders if not encoder.clip_frames]
-    try:
-        pictures = _pictures(source, backbone.frames, max(sides)) if sides else []
-    except UnreadableError as error:
-        return error
-    return [[] if encoder.clip_frames else list(map(encoder.preprocess, pictures)) for encoder in backbone.encoders]
-
-
-def _pictures(source: Source, frames: int, side: int) -> list[Image.Image]:
-    if isinstance(source, np.ndarray):
-        return [from_array(source)]
-    if isinstance(source, Image.Image):
-        return [to_rgb(source)]
-    path, box = (source.path, source.box) if isinstance(source, Item) else (source, None)
-    return sample_pictures(path, frames) if is_video(path) else [read_image(path, side, box)]
-
-
-def _frames(source: Source) -> Iterable[Frame]:
-    """An image counts as a still video."""
-    path = source.path if isinstance(source, Item) else source
-    if isinstance(path, Path) and is_video(path):
-        return read_frames(path)
-    picture = _pictures(source, 1, 256)[0]
-    return [Frame(0, lambda: picture)]
-
-
-def _encode_chunks(encoder: Encoder, frames: Iterable[Frame]) -> Tensor:
-    """The mean over a video's chunks."""
-    total, count = torch.zeros(()), 0
-    clips = (
-        np.stack([encoder.preprocess(frame.picture()) for frame in chunk])
-        for chunk in chunks(frames, encoder.clip_frames)
-    )
-    for batch in batched(clips, PICTURES_PER_BATCH[encoder.device.type] // 8):
-        total, count = total + encoder(batch).sum(0), count + len(batch)
-    return total / count
+def content_digest(source: Source) -> str:
+    """The digest of a file's bytes, or of a picture's pixels."""
+    if isinstance(source, Item):
+        return digest(file_digest(source.path), source.box) if source.box else file_digest(source.path)
+    if isinstance(source, Path):
+        return file_digest(source)
+    pixels = np.asarray(source if isinstance(source, np.ndarray) or source.mode != "P" else source.convert("RGBA"))
+    return digest(bytes_digest(pixels.tobytes()), pixels.shape, pixels.dtype)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fewforge.backbones.base import Encoder, Forward
 from fewforge.backbones.hub import Pretrained, load_transformer
+from fewforge.backbones.inner_layers import INNER_VIEWS
 from fewforge.backbones.resnet import WIDTH, HalfResNet
 from fewforge.backbones.vit import VisionTransformer, vision_settings
 from fewforge.errors import InputError, import_extra
@@ -37,12 +38,12 @@ class TransformersEncoder(Encoder):
         self.reads_text = self.config.get("model_type") in ("siglip", "clip")
         self.lean = vision_settings(self.config) if (model.folder / "model.safetensors").is_file() else None
         if self.lean:
-            self.width = self.lean["hidden_size"]
+            self.width, self.family, self.inner_views = self.lean["hidden_size"], self.lean["model_type"], INNER_VIEWS
 
     def load(self) -> Forward:
         if self.lean:
             file = self.model.folder / "model.safetensors"
-            return VisionTransformer(file, self.lean, self.preprocess.crop, self.device, self.dtype)
+            return VisionTransformer(file, self.lean, self.preprocess.crop, self.inner_views, self.device, self.dtype)
         network = load_transformer(self.model, dtype=self.dtype).to(self.device)
 
         def pooled(pixels: Tensor) -> Tensor:

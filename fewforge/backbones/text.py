@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fewforge.backbones.cache import VectorCache
+from fewforge.backbones.cache import Cache
 from fewforge.backbones.hub import fetch, load_transformer
 from fewforge.errors import InputError
 from fewforge.utils.devices import best_device, fast_dtype
@@ -75,13 +75,13 @@ class TextEncoder:
 
     def cached(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
         """Encode texts, which should come sorted by length, unless an earlier command did."""
-        with VectorCache(("text", self.model.revision, fast_dtype(self.device))) as cache:
-            vectors = {text: vector for text in texts if (vector := cache.get(digest(text))) is not None}
+        with Cache(("text", self.model.revision, fast_dtype(self.device))) as cache:
+            vectors = {text: np.frombuffer(found, "<f4") for text in texts if (found := cache.get(digest(text)))}
             missing = [text for text in texts if text not in vectors]
             for start in progress(range(0, len(missing), CAPTIONS_PER_COMMIT), "Encoding captions"):
                 part = missing[start : start + CAPTIONS_PER_COMMIT]
                 encoded = np.concatenate([self.encode(part[at : at + 64]) for at in range(0, len(part), 64)])
-                cache.put(zip(map(digest, part), encoded, strict=True))
+                cache.put((digest(text), row.astype("<f4").tobytes()) for text, row in zip(part, encoded, strict=True))
                 vectors |= zip(part, encoded, strict=True)
         return vectors
 

@@ -3,6 +3,7 @@
 Importing transformers takes several times as long as classifying an image. Tests hold these equal to its models.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from torch.nn import functional as F
 
+from fewforge.backbones.inner_layers import InnerView
 from fewforge.errors import InputError
 from fewforge.fast.linear import fast_linear
 
@@ -42,8 +44,15 @@ def vision_settings(config: dict[str, Any]) -> dict[str, Any] | None:
 
 class VisionTransformer:
     def __init__(
-        self, file: Path, settings: dict[str, Any], side: int, device: torch.device, dtype: torch.dtype
+        self,
+        file: Path,
+        settings: dict[str, Any],
+        side: int,
+        inner_views: Sequence[InnerView],
+        device: torch.device,
+        dtype: torch.dtype,
     ) -> None:
+        self.inner_views = inner_views
         self.settings, self.is_dino = settings, settings["model_type"] == "dinov2"
         self.names = LAYER_NAMES[settings["model_type"]]
         try:
@@ -66,7 +75,7 @@ class VisionTransformer:
         return self.weights[name]
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        """(B, 3, H, W) to the (B, D) pooled output."""
+        """(B, 3, H, W) to (B, D): the pooled output, followed by the inner views."""
         stem = "embeddings.patch_embeddings.projection" if self.is_dino else "embeddings.patch_embedding"
         kernel = self[f"{stem}.weight"]
         size = kernel.shape[-1]
@@ -76,11 +85,19 @@ class VisionTransformer:
             tokens = torch.cat([self["embeddings.cls_token"].expand(len(tokens), -1, -1), tokens], 1)
         tokens += self["embeddings.position_embeddings" if self.is_dino else "embeddings.position_embedding.weight"]
         depth = self.settings["num_hidden_layers"]
+        pooled_blocks = {block for view in self.inner_views for block in view.blocks(depth)}
+        patches_after = {}
         for index in range(depth):
-            tokens = self._block(tokens, index, class_token_only=self.is_dino and index == depth - 1)
-        return (
-            self._norm(tokens[:, 0], "layernorm") if self.is_dino else self._pool(self._norm(tokens, "post_layernorm"))
-        )
+            class_token_only = self.is_dino and index == depth - 1 and index not in pooled_blocks
+            tokens = self._block(tokens, index, class_token_only)
+            if index in pooled_blocks:
+                patch_tokens = tokens[:, 1:] if self.is_dino else tokens
+                patches_after[index] = F.layer_norm(patch_tokens.float(), tokens.shape[2:])
+        if self.is_dino:
+            output = self._norm(tokens[:, 0], "layernorm")
+        else:
+            output = self._pool(self._norm(tokens, "post_layernorm"))
+        return torch.cat([output.float(), *(view(patches_after, depth) for view in self.inner_views)], 1)
 
     def _block(self, tokens: Tensor, index: int, class_token_only: bool) -> Tensor:
         block = f"{self.names[0]}.{index}"

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from fewforge.backbones.class_names import name_vectors
 from fewforge.errors import InputError, name_some
 from fewforge.evaluation.episodes import EpisodeSampler, episode_row, score_episodes
 from fewforge.evaluation.runs import Run, RunScore, check_shots, draw_run, run_row, runs_at_once, score_runs
@@ -32,6 +33,11 @@ class Evaluation:
         self.trained_on: dict[str, Any] = next((network.provenance for network in (self.generators or {}).values()), {})
         check_same_encoder(self.trained_on.get("backbone"), self.data.backbone)
         check_same_encoder(self.trained_on.get("text_encoder"), self.data.text_encoder)
+        if self.trained_on.get("width", self.data.width) != self.data.width:  # Pipelines leave out inner layers.
+            self.data = self.data.outputs()
+        if self.method == "auto":
+            names = name_vectors(self.data.views, self.data.classes, self.data.descriptions)
+            self.data = replace(self.data, name_vectors=names)
         if (width := self.trained_on.get("width", self.data.width)) != self.data.width:
             raise InputError(
                 f"The model takes {width}-wide features, but the file has {self.data.width}-wide ones. Extract again."

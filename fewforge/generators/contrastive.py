@@ -14,9 +14,9 @@ from fewforge.utils.storage import Network
 
 
 class ContrastiveGenerator(Network):
-    """Member 0 trained on all base classes. Each further member, an understudy, left out one list of `held_out`.
+    """Member 0 trained on all base classes. With `fold_members`, each further one left out a list of `held_out`.
 
-    `auto` rehearses with the understudies, since a network's merit cannot be judged on classes that it has seen.
+    `auto` weighs the generator by those, since a network's merit cannot be judged on classes that it has seen.
     """
 
     text_mean: Tensor
@@ -28,7 +28,7 @@ class ContrastiveGenerator(Network):
         text_width: int,
         width: int,
         held_out: list[list[Label]],
-        understudies: bool,
+        fold_members: bool,
         hidden: int = 512,
         reduced: int | None = None,
     ) -> None:
@@ -36,11 +36,11 @@ class ContrastiveGenerator(Network):
             text_width=text_width,
             width=width,
             held_out=held_out,
-            understudies=understudies,
+            fold_members=fold_members,
             hidden=hidden,
             reduced=reduced,
         )
-        self.members = 1 + len(held_out) * understudies
+        self.members = 1 + len(held_out) * fold_members
         self.first, self.last = (
             StackedLinear(self.members, text_width, hidden),
             StackedLinear(self.members, hidden, reduced or width),
@@ -91,7 +91,10 @@ class ContrastiveGenerator(Network):
         return [held for held in folds if 2 <= len(held) <= len(names) - 2]
 
     def member_without(self, held: Collection[Label]) -> int | None:
+        """The member that never saw the `held` classes, if there is one."""
+        if not held:
+            return 0
         for member, left_out in enumerate(self.settings["held_out"], 1):
             if set(map(str, held)) <= set(map(str, left_out)):
-                return member if self.settings["understudies"] else 0
+                return member if self.settings["fold_members"] else 0
         return None

@@ -34,7 +34,7 @@ def make_method(name: str, generators: Mapping[str, Any] | None = None, seed: in
     if name == "auto":
         from fewforge.methods.auto import Auto
 
-        return Auto(generators)
+        return Auto(generators.get("contrastive"))
     generator = generators.get(GENERATOR_OF.get(name, ""))
     if name in PROTOTYPE_METHODS:
         from fewforge.methods.prototypes import Prototypes

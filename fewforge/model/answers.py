@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fewforge.backbones.extraction import batched, encode, encode_frames
+from fewforge.backbones.encoding import batched, encode, encode_frames
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.media.kinds import is_media
@@ -67,7 +67,7 @@ def _encoded(model: Classifier, paths: Iterable[Path], window: float | None) -> 
                 yield {}, file
                 continue
             try:
-                yield from _checked_rows(model, file) if name == "features" else _windows(model, file, window or 0)
+                yield from _rows(model, file) if name == "features" else _windows(model, file, window or 0)
             except (InputError, OSError) as error:
                 yield {}, InputError(str(error) if str(file) in str(error) else f"{file}: {error}")
 
@@ -116,18 +116,9 @@ def _unreadable(path: Path, error: OSError) -> InputError:
 
 
 def _rows(model: Classifier, file: Path) -> Iterator[Encoded]:
-    rows = FeatureSet.load(file)
-    model.check_backbone(rows)
+    rows = model.contents.encoders.fitting(FeatureSet.load(file))
     for number, features in enumerate(rows.features):
         yield {"path": f"{_shown(file)}:{number if rows.ids is None else rows.ids[number]}"}, features
-
-
-def _checked_rows(model: Classifier, file: Path) -> Iterator[Encoded]:
-    """The model tries one row alone, so that a file of another width does not fail the batch that it falls in."""
-    for number, (where, features) in enumerate(_rows(model, file)):
-        if number == 0 and isinstance(features, Tensor):
-            model.predict_proba(features[None])
-        yield where, features
 
 
 def _windows(model: Classifier, video: Path, seconds: float) -> Iterator[Encoded]:

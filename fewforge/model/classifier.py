@@ -9,33 +9,35 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
 from fewforge.backbones import DEFAULT_BACKBONE, Backbone
 from fewforge.backbones.class_names import name_vectors
-from fewforge.backbones.text import HASHED, SENTENCE_ENCODER, encode_captions, text_revision
+from fewforge.backbones.extraction import extract_features
+from fewforge.backbones.text import HASHED, text_revision
 from fewforge.errors import InputError, name_some
-from fewforge.features import HUB_NAME, FeatureSet, Label, caption_mean, check_same_encoder
-from fewforge.media.folders import Item, source_groups
-from fewforge.methods import GENERATOR_OF, make_method
+from fewforge.features import HUB_NAME, FeatureSet, Label, caption_mean
+from fewforge.methods import make_method
 from fewforge.methods.base import Method
-from fewforge.model.calibration import CrossValidation, Texts, fit_predictor
-from fewforge.model.examples import anonymous, merged, plain_labels, without
-from fewforge.model.inputs import read_captions, read_inputs, to_features
+from fewforge.model.contents import Contents
+from fewforge.model.cross_validation import ROWS_PER_PASS
+from fewforge.model.encoders import Encoders
+from fewforge.model.estimate import CrossValidation
+from fewforge.model.examples import anonymous, merged, updated, without
+from fewforge.model.inputs import opened_inputs
+from fewforge.model.labels import as_known, plain_labels
+from fewforge.model.lessons import read_lesson
 from fewforge.model.predictor import Predictor
-from fewforge.model.store import Locate, read_model, write_feature_set, write_model, write_tensors
-from fewforge.utils.storage import save_network
+from fewforge.model.store import read_model, write_model
 
 log = logging.getLogger(__name__)
-
-ROWS_PER_PASS = 2048
 
 
 class Classifier:
     """Learns classes from a few examples each.
 
-    `x` is always a list of paths or PIL images, images as arrays or tensors, or (N, D) feature rows.
+    `x` holds paths, bytes or open files of images and videos, PIL images, images as arrays or tensors, or (N, D)
+    feature rows. To teach, it may also be a folder of class folders or a feature file, which bring their own labels.
 
     Args:
         backbone: A pretrained network's name or folder, or several joined by `+`. None takes feature rows only.
@@ -44,176 +46,149 @@ class Classifier:
 
     def __init__(self, backbone: str | None = DEFAULT_BACKBONE, method: str = "auto", seed: int = 0) -> None:
         self.backbone, self.method, self.seed = backbone, method, seed
-        self._network: Backbone | None = None
-        self._generators: dict[str, Any] = {}
-        self._text_encoder: tuple[str, str | None] | None = None
-        self._base: FeatureSet | None = None
-        self._keep_base = False
+        self.contents = Contents(Encoders(backbone and os.fspath(backbone)))
         self._learned: Method | None = None
-        self._examples: FeatureSet | None = None
-        self._descriptions: dict[Label, str] = {}
-        self._fitted: tuple[Predictor, CrossValidation | None] | None = None
 
-    def learn_base(self, x: Any, labels: Any, captions: Any = None, keep_classes: bool = True) -> Self:
+    def learn_base(self, x: Any, labels: Any = None, captions: Any = None, keep_classes: bool = True) -> Self:
         """Learn from related, well-filled classes, in closed form. This replaces any earlier base classes."""
-        base = merged([self._read(x, labels, captions, is_base=True)])
-        self._base, self._keep_base, self._learned, self._fitted = base, keep_classes, self._learn(base), None
-        return self
+        rows, _ = read_lesson(self.contents, self.method, x, labels, captions, None, is_base=True)
+        self.contents.base, self.contents.keep_base = merged([rows]), keep_classes
+        self._learned = self._learn()
+        return self._changed()
 
-    def teach(self, x: Any, labels: Any, captions: Any = None) -> Self:
-        """Add examples of new or known classes. `captions` holds a text, a list of texts or None for each."""
-        self._examples, self._fitted = merged([self._examples, self._read(x, labels, captions, is_base=False)]), None
-        return self
+    def teach(self, x: Any, labels: Any = None, captions: Any = None, groups: Any = None) -> Self:
+        """Add examples of new or known classes. One that the model already has gets its new label.
 
-    def fit(self, x: Any, labels: Any, captions: Any = None) -> Self:
+        Args:
+            captions: A text, a list of texts or None for each example.
+            groups: A value for each example, equal for those that show the same thing.
+        """
+        rows, descriptions = read_lesson(self.contents, self.method, x, labels, captions, groups, is_base=False)
+        if rows:
+            self.contents.examples = updated(self.contents.examples, rows)
+        return self.describe(descriptions)
+
+    def fit(self, x: Any, labels: Any = None, captions: Any = None, groups: Any = None) -> Self:
         """Like `teach`, but starts afresh. Base classes stay."""
-        self._examples, self._descriptions = None, {}
-        return self.teach(x, labels, captions)
+        self.contents.examples, self.contents.descriptions = None, {}
+        if self.contents.base is None:
+            self.contents.encoders = Encoders(self.contents.encoders.backbone, opened=self.contents.encoders.opened)
+        return self.teach(x, labels, captions, groups)
 
     def describe(self, descriptions: Mapping[Label, str]) -> Self:
         """Give classes a description, which may be empty. One without examples is then known by its words alone."""
-        if descriptions and (self.backbone is None or self.network.text_reader is None):
-            if unknown := [label for label in descriptions if label not in self._classes()]:
+        labels, encoders = as_known(plain_labels(descriptions), self.contents.classes), self.contents.encoders
+        if labels and not encoders.views and encoders.backbone:
+            encoders.take_on_network()
+        if labels and not encoders.reads_text():
+            if unknown := [label for label in labels if label not in self.contents.classes]:
                 raise InputError(
                     f"These classes have no examples: {name_some(unknown)}. Add some, or use an image-text backbone."
                 )
-            log.warning("The descriptions of %s are not used, as the backbone reads no text.", name_some(descriptions))
-            return self
-        plain_labels([*self._classes(), *descriptions])
-        self._descriptions |= dict(zip(plain_labels(descriptions), descriptions.values(), strict=True))
-        self._fitted = None
-        return self
+            log.warning("The descriptions of %s are not used, as the backbone reads no text.", name_some(labels))
+        else:
+            plain_labels([*self.contents.classes, *labels])
+            self.contents.descriptions |= dict(zip(labels, descriptions.values(), strict=True))
+        return self._changed()
 
     def forget(self, labels: Any) -> Self:
         """Remove classes, with all their stored features."""
-        if not (gone := set(plain_labels(labels))):
+        contents = self.contents
+        known = [*contents.classes, *(contents.base.classes if contents.base else ())]
+        if not (gone := set(as_known(plain_labels(labels), known))):
             return self
-        if unknown := gone - {*self._classes(), *(self._base.classes if self._base else ())}:
-            raise InputError(f"The model has no class {name_some(unknown)}. It has {name_some(self._classes(), 20)}.")
-        if (base := without(self._base, gone)) is not self._base:
-            self._base, self._learned = base, None
-        self._examples, self._fitted = without(self._examples, gone), None
-        self._descriptions = {label: text for label, text in self._descriptions.items() if label not in gone}
-        return self
+        if unknown := gone - set(known):
+            raise InputError(f"The model has no class {name_some(unknown)}. It has {name_some(contents.classes, 20)}.")
+        if (base := without(contents.base, gone)) is not contents.base:
+            contents.base, self._learned = base, None
+        contents.examples = without(contents.examples, gone)
+        contents.descriptions = {label: text for label, text in contents.descriptions.items() if label not in gone}
+        return self._changed()
 
     def use_text_labels(self) -> Self:
         """Turn integer labels into strings, so that classes named by folders can join them."""
-        if any(not isinstance(label, str) for label in self._classes()):
-            self._base, self._examples = (
-                merged([replace(rows, classes=list(map(str, rows.classes)))]) if rows else None
-                for rows in (self._base, self._examples)
-            )
-            self._descriptions = {str(label): text for label, text in self._descriptions.items()}
-            self._learned = self._fitted = None
-        return self
+        contents = self.contents
+        if all(
+            isinstance(label, str) for label in [*contents.classes, *(contents.base.classes if contents.base else ())]
+        ):
+            return self
+        contents.base, contents.examples = (
+            merged([replace(rows, classes=list(map(str, rows.classes)))]) if rows else None
+            for rows in (contents.base, contents.examples)
+        )
+        contents.descriptions, self._learned = {str(label): text for label, text in contents.descriptions.items()}, None
+        return self._changed()
 
     @property
     def classes_(self) -> np.ndarray:
         """The labels in sorted order, as in the columns of `predict_proba`."""
-        return np.array(sorted(self._classes()))
+        return np.array(sorted(self.contents.classes))
 
     @property
     def cross_validation_(self) -> CrossValidation | None:
-        """None if no class has two examples from different sources."""
-        return self._fit()[1]
+        """The estimate of the model's accuracy, or None if no class has two examples that do not look alike."""
+        return estimate if (estimate := self.estimate()).count else None
+
+    def estimate(self) -> CrossValidation:
+        """Like `cross_validation_`, but also when all of its figures are None."""
+        digests = [str(digest) for rows in self.contents.answerable() if rows for digest in rows.digests]  # type: ignore[union-attr]
+        held_out = self._predictor().held_out or self._fit().held_out
+        assert held_out is not None
+        return CrossValidation(self.contents.classes, held_out, digests)
 
     def predict_proba(self, x: Any) -> np.ndarray:
         """(N, C) probabilities."""
-        predictor = self._fit()[0]
-        return torch.cat(
-            [predictor.logits(part).double().softmax(1) for part in self.transform(x).split(ROWS_PER_PASS)]
-        ).numpy()
+        predictor, parts = self._predictor(), self.transform(x).split(ROWS_PER_PASS)
+        return torch.cat([predictor.logits(part).double().softmax(1) for part in parts]).numpy()
 
     def predict(self, x: Any, reject: bool = False) -> np.ndarray:
         """(N,) labels. With `reject`, None stands for "none of these"."""
-        predictor, features = self._fit()[0], self.transform(x)
-        labels = self.classes_[
-            torch.cat([predictor.logits(part).argmax(1) for part in features.split(ROWS_PER_PASS)]).numpy()
-        ]
+        predictor, features = self._predictor(), self.transform(x)
+        columns = torch.cat([predictor.logits(part).argmax(1) for part in features.split(ROWS_PER_PASS)])
+        labels = self.classes_[columns.numpy()]
         return np.where(self.is_familiar(features), labels.astype(object), np.array(None)) if reject else labels
 
     def is_familiar(self, x: Any) -> np.ndarray:
         """(N,) false where the answer is "none of these"."""
-        predictor = self._fit()[0]
+        predictor = self._predictor()
         return torch.cat([predictor.familiar(part) for part in self.transform(x).split(ROWS_PER_PASS)]).numpy()
 
     def score(self, x: Any, labels: Any) -> float:
-        """The share of right answers, from 0 to 1."""
-        return float(
-            np.mean([ours == true for ours, true in zip(self.predict(x).tolist(), plain_labels(labels), strict=True)])
-        )
+        """The share of right answers, from 0 to 1. The label 7 matches the class "7"."""
+        answers, truths = self.predict(x).tolist(), as_known(plain_labels(labels), self.contents.classes)
+        if len(answers) != len(truths):
+            raise InputError(f"There are {len(answers)} examples but {len(truths)} labels.")
+        if unknown := sorted(set(truths) - set(self.contents.classes)):
+            log.warning("The model has no class %s, so all answers for them are wrong.", name_some(unknown))
+        return float(np.mean([answer == truth for answer, truth in zip(answers, truths, strict=True)]))
 
-    def transform(self, x: Any) -> Tensor:
-        """(N, D) features."""
-        inputs = read_inputs(x)
-        features = inputs if isinstance(inputs, Tensor) else to_features(inputs, self.network)
-        if (width := self._width()) and features.shape[1] != width:
-            raise InputError(f"The model takes features of width {width}, but these have width {features.shape[1]}.")
+    def transform(self, x: Any, cache: bool = False) -> Tensor:
+        """(N, D) features. With `cache`, those of files are looked up in the feature cache, and kept there."""
+        with opened_inputs(x) as (inputs, lasting):
+            features = (
+                inputs
+                if isinstance(inputs, Tensor)
+                else extract_features(self.network, inputs, cache=cache and lasting)
+            )
+        self.contents.encoders.check_width(features.shape[1])
         return features
-
-    def check_backbone(self, rows: FeatureSet) -> None:
-        """Refuse stored features that another network made. An untaught model takes theirs, if it is a public one."""
-        if HUB_NAME.fullmatch(rows.backbone) and self.backbone is None and self._width() is None:
-            self.backbone = rows.backbone
-        check_same_encoder(self._network.name if self._network else self.backbone, rows.backbone)
 
     @property
     def network(self) -> Backbone:
-        if self.backbone is None:
-            raise InputError(
-                "This model has no backbone, so it takes features. Add one: teach --from MODEL --backbone NAME"
-            )
-        if self._network is None:
-            self._network = Backbone(os.fspath(self.backbone))
-        return self._network
+        return self.contents.encoders.network
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model's folder. It replaces an earlier model there, but nothing else."""
-        predictor, checked = self._fit()
-
-        def write_parts(file: Locate) -> dict[str, Any]:
-            write_tensors(file("predictor"), predictor.tensors())
-            for name, generator in self._generators.items():
-                save_network(generator, file(name))
-            return {
-                "classes": sorted(self._classes()),
-                "method": self.method,
-                "seed": self.seed,
-                "width": predictor.means.shape[1],
-                "backbone": self._network.name if self._network else self.backbone,
-                "networks": self._network.save(file) if self._network else None,
-                "text_encoder": self._text_encoder,
-                "descriptions": list(self._descriptions.items()),
-                "generators": list(self._generators),
-                "examples": write_feature_set(file("examples"), self._examples),
-                "base": write_feature_set(file("base"), self._base),
-                "keep_base": self._keep_base,
-                "cross_validation": None if checked is None else vars(checked),
-            }
-
-        write_model(Path(path), write_parts)
+        if self.contents.classes or self.contents.base is None:
+            self._predictor()
+        write_model(Path(path), self.contents, self.method, self.seed)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a model's folder. No code in it is run."""
-        with read_model(Path(path)) as stored:
-            entries = stored.manifest
-            model = cls(entries["backbone"], entries["method"], entries["seed"])
-            model._network = Backbone.load(entries["networks"], stored.file) if entries["networks"] else None
-            model._text_encoder = tuple(entries["text_encoder"]) if entries["text_encoder"] else None
-            model._descriptions, model._generators = dict(entries["descriptions"]), stored.generators()
-            model._examples, model._base = stored.feature_set("examples"), stored.feature_set("base")
-            model._keep_base = entries["keep_base"]
-            checked = CrossValidation(**entries["cross_validation"]) if entries["cross_validation"] else None
-            model._fitted = Predictor.from_tensors(load_file(stored.file("predictor"))), checked
-            probe = torch.ones(1, model._fitted[0].means.shape[1])
-            trial, _ = model.predict_proba(probe), model.is_familiar(probe)
-            if (
-                model.classes_.tolist() != entries["classes"]
-                or trial.shape[1] != len(entries["classes"])
-                or not np.isfinite(trial).all()
-            ):
-                raise ValueError("its classes and weights disagree")
+        contents, method, seed = read_model(Path(path))
+        model = cls(contents.encoders.backbone, method, seed)
+        model.contents = contents
         return model
 
     @classmethod
@@ -228,15 +203,16 @@ class Classifier:
         seed: int,
     ) -> Self:
         """A pipeline's model. `backbone` is None for a feature file, which may still name a public one."""
-        model = cls(backbone or (base.backbone if HUB_NAME.fullmatch(base.backbone) else None), method, seed)
-        model._network = Backbone(backbone) if backbone else None
+        encoders = Encoders(
+            backbone and base.backbone, opened=Backbone(backbone, inner_layers=False) if backbone else None
+        )
+        encoders.take_on(base)
         if base.text_encoder == HASHED or HUB_NAME.fullmatch(base.text_encoder) or os.path.isdir(base.text_encoder):  # noqa: PTH112
-            model._text_encoder = base.text_encoder, text_revision(base.text_encoder) if backbone else None
-        model._generators, model._keep_base = generators, keep_classes
+            encoders.text_encoder = base.text_encoder, text_revision(base.text_encoder) if backbone else None
         if method != "auto" and base.text is not None:  # Their means are enough for a later switch to `auto`.
             base = replace(base, text=caption_mean(base.text)[:, None])
-        model._base = anonymous(base)
-        model._examples = merged([anonymous(shots)])
+        model = cls(encoders.backbone, method, seed)
+        model.contents = Contents(encoders, merged([anonymous(shots)]), anonymous(base), keep_classes, {}, generators)
         return model
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -247,14 +223,11 @@ class Classifier:
         if unknown := params.keys() - self.get_params().keys():
             raise InputError(f"Classifier has no setting {name_some(unknown)}.")
         if params.get("backbone", self.backbone) != self.backbone:
-            if self.backbone is not None and (self._examples or self._base):
-                raise InputError(
-                    f"The model's features come from {self.backbone}. To change the backbone, teach a new model."
-                )
-            self._network = None
+            self.contents.encoders.change_backbone(params["backbone"] and os.fspath(params["backbone"]))
+        if params.keys() & {"method", "seed"}:
+            self._learned = None
         vars(self).update(params)
-        self._learned = self._fitted = None
-        return self
+        return self._changed() if params else self
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, Tags, TargetTags
@@ -262,97 +235,34 @@ class Classifier:
         return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
 
     def __sklearn_is_fitted__(self) -> bool:
-        return bool(self._classes())
+        return bool(self.contents.classes)
 
-    def _classes(self) -> list[Label]:
-        """In the predictor's order: base classes, taught classes, and those with words alone."""
-        groups = [
-            self._base.classes if self._base and self._keep_base else (),
-            self._examples.classes if self._examples else (),
-        ]
-        return list(dict.fromkeys([*groups[0], *groups[1], *self._descriptions]))
+    def _changed(self) -> Self:
+        self.contents.predictor = None
+        self.backbone = self.backbone or self.contents.encoders.backbone  # A feature file may have named one.
+        return self
 
-    def _width(self) -> int | None:
-        if rows := self._examples or self._base:
-            return rows.width
-        return sum(self.network.widths) if self._descriptions else None
-
-    def _read(self, x: Any, labels: Any, captions: Any, is_base: bool) -> FeatureSet:
-        if isinstance(x, FeatureSet):
-            rows = replace(x, features=self.transform(x.features))
-            if rows.text is not None and self._text_encoder is None and rows.text_encoder:
-                self._text_encoder = rows.text_encoder, None
-            check_same_encoder(self._text_encoder and self._text_encoder[0], rows.text_encoder)
-        else:
-            inputs, labels = read_inputs(x), plain_labels(labels)
-            if len(inputs) != len(labels):
-                raise InputError(f"There are {len(inputs)} examples but {len(labels)} labels.")
-            features = self.transform(inputs)
-            text = read_captions(captions, len(labels), lambda texts: self._encode_captions(texts, is_base))
-            groups = None if isinstance(inputs, Tensor) else source_groups([Item(x, "") for x in inputs])
-            blocks = self._network.widths if self._network and sum(self._network.widths) == features.shape[1] else ()
-            rows = FeatureSet.from_arrays(features, labels, text, groups=groups, blocks=blocks)
-        plain_labels([*self._classes(), *rows.classes])
-        if rows.text is not None and not is_base and not self._uses_captions():
-            log.warning(
-                "The captions are not used: the model has no image-text backbone, tcGAN or captioned base classes."
-            )
-        return anonymous(rows)
-
-    def _uses_captions(self) -> bool:
-        learned_from_text = self.method == "auto" and self._base is not None and self._base.text is not None
-        return learned_from_text or GENERATOR_OF.get(self.method) == "tcgan" or self._reads_captions()
-
-    def _reads_captions(self) -> bool:
-        """Whether caption vectors lie in the space of the backbone's own features."""
-        reader = self._network.text_reader if self._network else None
-        return reader is not None and self._text_encoder is not None and self._text_encoder[0] == reader.name
-
-    def _encode_captions(self, texts: list[list[str]], is_base: bool) -> Tensor | None:
-        if self._text_encoder is None:
-            reader = self._network.text_reader if self._network and not is_base else None
-            if self._uses_captions() and not is_base:
-                log.warning(
-                    "The captions are not used: the model learned from stored text vectors, whose encoder it lacks."
-                )
-                return None
-            if reader is None and not is_base:
-                log.warning(
-                    "The captions are not used: they need an image-text backbone, or base classes with captions."
-                )
-                return None
-            self._text_encoder = (
-                (reader.name, reader.revision) if reader else (SENTENCE_ENCODER, text_revision(SENTENCE_ENCODER))
-            )
-        return encode_captions(self._text_encoder[0], texts, self._text_encoder[1])
-
-    def _learn(self, base: FeatureSet | None) -> Method:
-        method = make_method(self.method, self._generators, self.seed)
-        if base is not None:
-            method.learn_base(replace(base, backbone=str(self.backbone)))
+    def _learn(self) -> Method:
+        method = make_method(self.method, self.contents.generators, self.seed)
+        if self.contents.base is not None:
+            with torch.inference_mode(False):
+                method.learn_base(self.contents.as_taught(self.contents.base))
         return method
 
-    def _fit(self) -> tuple[Predictor, CrossValidation | None]:
-        if self._fitted is not None:
-            return self._fitted
-        classes = self._classes()
-        if not classes:
-            raise InputError("The model has no classes yet. Call `teach` first.")
-        self._learned = self._learned or self._learn(self._base)
-        seen, shots = self._base if self._keep_base else None, self._examples
-        if seen and shots and (shared := set(seen.classes) & set(shots.classes)):
-            more = without(shots, set(shots.classes) - shared)
-            seen, shots = merged([seen, more]), without(shots, shared)
-        classes = list(dict.fromkeys([*(seen.classes if seen else ()), *classes]))
-        taught = sum(len(rows.classes) for rows in (seen, shots) if rows)
+    def _predictor(self) -> Predictor:
+        self.contents.predictor = self.contents.predictor or self._fit()
+        return self.contents.predictor
 
-        texts = Texts(torch.zeros(len(classes), 0), 0, False)
-        if self._network and (reader := self._network.text_reader):
-            start = sum(self._network.widths[: self._network.encoders.index(reader)])
-            names = name_vectors(reader, classes, self._descriptions, classes if taught < len(classes) else ())
-            texts = Texts(names, start, self._reads_captions() and (self._base is None or self._base.text is None))
-        with torch.inference_mode(False), torch.enable_grad():
-            self._fitted = fit_predictor(
-                self._learned, shots, seen, classes, texts, self._width() or 0, str(self.backbone)
-            )
-        return self._fitted
+    def _fit(self) -> Predictor:
+        contents = self.contents
+        if not (classes := contents.classes):
+            raise InputError("The model has no classes yet. Call `teach` first.")
+        self._learned = self._learned or self._learn()
+        seen, shots = (rows and contents.as_taught(rows) for rows in contents.answerable())
+        views, names = contents.encoders.views, {}
+        if sum(len(rows.classes) for rows in (seen, shots) if rows) < len(classes):
+            names = name_vectors(views, classes, contents.descriptions, needed=classes)
+        elif self.method == "auto":
+            names = name_vectors(views, classes, contents.descriptions)
+        with torch.inference_mode(False):
+            return Predictor.fit(self._learned, shots, seen, classes, views, names)

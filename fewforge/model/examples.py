@@ -1,88 +1,145 @@
-"""A model's growing stock of labelled rows."""
+"""A model's growing stock of labelled rows. It knows each by its content, and holds no name of a file or a group."""
 
+import logging
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
-from fewforge.errors import InputError
+from fewforge.errors import InputError, name_some
 from fewforge.features import FeatureSet, Label
+from fewforge.media.near_copies import HASH_BYTES
+from fewforge.utils.files import DIGEST_LENGTH, bytes_digest
 from fewforge.utils.seeding import derive_seed
 
+log = logging.getLogger(__name__)
 
-def plain_labels(labels: Any) -> list[Label]:
-    values = [labels] if isinstance(labels, str | int | np.generic) else list(labels)
-    plain = [value.item() if hasattr(value, "item") else value for value in values]
-    plain = [int(value) if isinstance(value, float) and value.is_integer() else value for value in plain]
-    if not (all(isinstance(value, str) for value in plain) or all(isinstance(value, int) for value in plain)):
-        raise InputError("A model's labels must be all strings or all integers.")
-    return plain
+# The features of one file move this little between batches and precisions, in one minus their cosine.
+SAME_FILE = 2e-4
+ROWS_PER_PASS = 1024
+DIGEST = re.compile(f"[0-9a-f]{{{DIGEST_LENGTH}}}")
 
 
 def anonymous(rows: FeatureSet) -> FeatureSet:
-    """Drop file names, and turn source names into numbers, so that a saved model gives neither away."""
-    groups = None if rows.groups is None else np.array([derive_seed(group) for group in rows.groups.tolist()])
-    return replace(rows, ids=None, novel=None, groups=groups)
+    """The rows as a model keeps them: each with a digest, a perceptual hash or zeros, and a group number."""
+    digests = row_digests(rows)
+    hashes = rows.hashes if rows.hashes is not None and rows.hashes.shape[1] == HASH_BYTES else None
+    names = digests if rows.groups is None else rows.groups
+    return replace(
+        rows,
+        ids=None,
+        novel=None,
+        captions=None,
+        descriptions={},
+        digests=digests,
+        hashes=np.zeros((len(rows), HASH_BYTES), np.uint8) if hashes is None else hashes,
+        groups=np.array([derive_seed(str(name)) for name in names.tolist()]),
+    )
+
+
+def row_digests(rows: FeatureSet) -> np.ndarray:
+    """(N,) the digest of each row's file, or of its features where it came without one."""
+    if rows.digests is None:
+        return np.array([bytes_digest(row.tobytes()) for row in rows.features.numpy()])
+    texts = map(str, rows.digests.tolist())  # A feature file may bring digests of another kind.
+    return np.array([text if DIGEST.fullmatch(text) else bytes_digest(text.encode()) for text in texts])
+
+
+def with_groups_per_class(rows: FeatureSet) -> FeatureSet:
+    """In a feature file that `extract` did not write, each class may number its groups afresh."""
+    if rows.groups is None or rows.digests is not None:
+        return rows
+    return replace(
+        rows, groups=np.array([repr(pair) for pair in zip(rows.row_labels, rows.groups.tolist(), strict=True)])
+    )
 
 
 def merged(parts: Sequence[FeatureSet | None]) -> FeatureSet | None:
-    """All rows in an order that does not depend on how they arrived. Of a repeated row, the latest counts."""
+    """All rows of `anonymous` sets, in an order that does not depend on how they arrived. Repeated rows count once."""
     sets = [part for part in parts if part is not None]
     if not sets:
         return None
-    labels = plain_labels([name for part in sets for name in np.asarray(part.classes)[part.labels.numpy()].tolist()])
-    classes, indices = np.unique(labels, return_inverse=True)
-    features = torch.cat([part.features for part in sets]) if len(sets) > 1 else sets[0].features
-    whole = FeatureSet(
-        features,
-        torch.from_numpy(indices),
-        classes.tolist(),
-        blocks=sets[-1].blocks or sets[0].blocks,
-        **_columns(sets),
-    )
-    keys = features[:, :8].numpy().T[::-1]
-    order = torch.from_numpy(np.lexsort((*keys, features.sum(1).numpy(), indices)))
-    alike = (whole.labels[order[:-1]] == whole.labels[order[1:]]) & (
-        features[order[:-1], :8] == features[order[1:], :8]
-    ).all(1)
-    keep = torch.ones(len(order), dtype=torch.bool)
-    for position in alike.nonzero()[:, 0].tolist():
-        earlier, later = order[position : position + 2]
-        if torch.equal(features[earlier], features[later]):
-            keep[position] = False
-            if whole.text is not None and not whole.text[later].any():
-                whole.text[later] = whole.text[earlier]
-    return whole.take(order[keep])
+    classes, labels = np.unique([label for part in sets for label in part.row_labels], return_inverse=True)
+    whole = replace(sets[-1], labels=torch.from_numpy(labels), classes=classes.tolist(), **_columns(sets))
+    keys = list(zip(labels.tolist(), whole.digests.tolist(), strict=True))  # type: ignore[union-attr]
+    latest = {key: row for row, key in enumerate(keys)}
+    return whole.take(torch.tensor([latest[key] for key in sorted(latest)]))
+
+
+def updated(old: FeatureSet | None, new: FeatureSet) -> FeatureSet | None:
+    """`old` and `new` merged. An example that is taught again keeps only its new label."""
+    if old is None:
+        return merged([new])
+    following = successors(old, new)
+    again = (following >= 0).nonzero()[:, 0]
+    if old.text is not None:  # Captions stay, unless new ones come.
+        captions = old.text.new_zeros(len(new), *old.text.shape[1:]).index_copy_(0, following[again], old.text[again])
+        if new.text is not None:
+            captions, given = _padded([captions, new.text])
+            captions = torch.where(given.flatten(1).any(1)[:, None, None], given, captions)
+        new = replace(new, text=captions)
+    before, after = old.row_labels, new.row_labels
+    moves = [(before[row], after[following[row]]) for row in again.tolist()]
+    if moved := [f"{source} to {target}" for source, target in moves if source != target]:
+        log.warning("Examples that were taught before under another label have moved: %s.", name_some(moved))
+    kept = (following < 0).nonzero()[:, 0]
+    return merged([old.take(kept) if len(kept) else None, new])
 
 
 def without(rows: FeatureSet | None, labels: Collection[Label]) -> FeatureSet | None:
     if rows is None:
         return None
-    kept = [position for position, name in enumerate(rows.classes) if name not in labels]
+    kept = [index for index, name in enumerate(rows.classes) if name not in labels]
     if len(kept) == len(rows.classes):
         return rows
     return rows.take(rows.rows_of(torch.tensor(kept))) if kept else None
 
 
+def digests_of(*parts: FeatureSet | None) -> set[str]:
+    return {
+        digest for part in parts if part is not None and part.digests is not None for digest in part.digests.tolist()
+    }
+
+
+def successors(old: FeatureSet, new: FeatureSet) -> Tensor:
+    """(N,) for each old row, the new row with the same content, or -1."""
+    assert old.digests is not None and new.digests is not None and old.hashes is not None and new.hashes is not None
+    row_of = {digest: row for row, digest in enumerate(new.digests.tolist())}
+    following = torch.tensor([row_of.get(digest, -1) for digest in old.digests.tolist()])
+    if new.hashes.any() and new.width == old.width:  # A row that came without its file is known only by its features.
+        unknown = (torch.from_numpy(~old.hashes.any(1)) & (following < 0)).nonzero()[:, 0]
+        units = F.normalize(new.features, dim=1)
+        for rows in unknown.split(ROWS_PER_PASS):
+            cosines, nearest = (F.normalize(old.features[rows], dim=1) @ units.T).max(1)
+            following[rows] = torch.where(cosines > 1 - SAME_FILE, nearest, -1)
+    return following
+
+
 def _columns(sets: Sequence[FeatureSet]) -> dict[str, Any]:
-    columns: dict[str, Any] = {}
+    if len(sets) == 1:
+        return {}
+    columns: dict[str, Any] = {"features": torch.cat([part.features for part in sets]), "copies": None}
+    for key in ("groups", "digests", "hashes"):
+        columns[key] = np.concatenate([getattr(part, key) for part in sets])
+    if all(part.copies is not None for part in sets):  # Copies of only some classes would favour those.
+        columns["copies"] = torch.cat([part.copies for part in sets if part.copies is not None])
     if texts := [part.text for part in sets if part.text is not None]:
-        if len(widths := {text.shape[2] for text in texts}) > 1:
-            raise InputError(f"The caption vectors differ in width: {sorted(widths)}. Use one text encoder.")
-        most = max(text.shape[1] for text in texts)
-        filled = (torch.zeros(len(part), 0, *widths) if part.text is None else part.text for part in sets)
-        columns["text"] = torch.cat([F.pad(text, (0, 0, 0, most - text.shape[1])) for text in filled])
-    if any(part.groups is not None for part in sets):
-        columns["groups"] = np.concatenate([_own_groups(part) if part.groups is None else part.groups for part in sets])
+        filled = [torch.zeros(len(part), 0, texts[0].shape[2]) if part.text is None else part.text for part in sets]
+        columns["text"] = torch.cat(_padded(filled))
     if any(part.validation is not None for part in sets):
-        columns["validation"] = np.concatenate(
-            [np.zeros(len(part), bool) if part.validation is None else part.validation for part in sets]
-        )
+        marks = [np.zeros(len(part), bool) if part.validation is None else part.validation for part in sets]
+        columns["validation"] = np.concatenate(marks)
     return columns
 
 
-def _own_groups(rows: FeatureSet) -> np.ndarray:
-    return np.array([derive_seed(row) for row in rows.features[:, :8].tolist()])
+def _padded(texts: Sequence[Tensor]) -> list[Tensor]:
+    """(N, K, T) caption vectors with equally many captions."""
+    if len(widths := {text.shape[2] for text in texts}) > 1:
+        raise InputError(f"The caption vectors differ in width: {sorted(widths)}. Use one text encoder.")
+    most = max(text.shape[1] for text in texts)
+    return [F.pad(text, (0, 0, 0, most - text.shape[1])) for text in texts]

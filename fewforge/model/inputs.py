@@ -1,7 +1,11 @@
-"""Whatever a user passes to a `Classifier`, as features and caption vectors."""
+"""Whatever a user passes to a `Classifier`, as feature rows or as pictures and clips to encode."""
 
+import io
 import os
-from collections.abc import Callable, Iterable
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +14,32 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from fewforge.backbones import Backbone
-from fewforge.backbones.extraction import Source, encode, encode_files, stack_or_name
+from fewforge.backbones.encoding import Source
 from fewforge.errors import InputError
 from fewforge.features import finite_floats
+from fewforge.media.folders import Item
 from fewforge.media.pixels import is_one_image
+from fewforge.utils.feature_files import caption_column
 
 
-def read_inputs(x: Any) -> Tensor | list[Source]:
-    """(N, D) feature rows, or the paths and images to encode. A lone path, image or row counts as one."""
-    if isinstance(x, str | os.PathLike | Image.Image):
+@contextmanager
+def opened_inputs(x: Any) -> Iterator[tuple[Tensor | list[Source], bool]]:
+    """`read_inputs`, and whether the files among them outlast the block.
+
+    Bytes and open files become temporary files, so that they are decoded exactly as files are.
+    """
+    inputs = read_inputs(x)
+    if isinstance(inputs, Tensor) or not any(map(_is_content, inputs)):
+        yield inputs, True
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        numbered = enumerate(inputs)
+        yield [_written(one, Path(folder, f"x[{row}]")) if _is_content(one) else one for row, one in numbered], False
+
+
+def read_inputs(x: Any) -> Tensor | list[Any]:
+    """(N, D) feature rows, or the paths, contents and images to encode. A lone path, image or row counts as one."""
+    if isinstance(x, str | os.PathLike | Image.Image) or _is_content(x):
         x = [x]
     if isinstance(x, Tensor):
         x = _as_array(x)
@@ -31,10 +51,7 @@ def read_inputs(x: Any) -> Tensor | list[Source]:
             x = [x]
     if not isinstance(x, Iterable):
         raise InputError(f"Expected paths, images or feature rows, not {type(x).__name__}.")
-    sources: list[Any] = [
-        Path(one) if isinstance(one, str | os.PathLike) else one if isinstance(one, Image.Image) else _as_array(one)
-        for one in x
-    ]
+    sources: list[Any] = list(map(_as_source, x))
     if not sources:
         raise InputError("There is nothing in `x`. Give at least one path, image or feature row.")
     if all(isinstance(one, np.ndarray) and one.ndim < 2 for one in sources):
@@ -44,16 +61,10 @@ def read_inputs(x: Any) -> Tensor | list[Source]:
     return sources
 
 
-def to_features(sources: list[Source], backbone: Backbone) -> Tensor:
-    """(N, D) features. Only files can be cached."""
-    paths = [source for source in sources if isinstance(source, Path)]
-    return stack_or_name(encode_files(backbone, paths) if len(paths) == len(sources) else encode(backbone, sources))
-
-
-def read_captions(captions: Any, rows: int, encoder: Callable[[list[list[str]]], Tensor | None]) -> Tensor | None:
-    """(N, K, T) vectors from a caption, a list of captions or None for each row, or from vectors already made."""
+def read_captions(captions: Any, rows: int) -> dict[str, Any]:
+    """A `FeatureSet`'s `captions` from a caption, a list of them or None for each row, or its `text` from vectors."""
     if captions is None:
-        return None
+        return {}
     captions = [captions] if isinstance(captions, str) else captions
     if len(captions) != rows:
         raise InputError(
@@ -61,10 +72,36 @@ def read_captions(captions: Any, rows: int, encoder: Callable[[list[list[str]]],
         )
     if isinstance(captions, Tensor) or (isinstance(captions, np.ndarray) and captions.dtype.kind == "f"):
         vectors = finite_floats("captions", captions)
-        return vectors[:, None] if vectors.ndim == 2 else vectors
+        return {"text": vectors[:, None] if vectors.ndim == 2 else vectors}
     lists = [[own] if isinstance(own, str) else own if isinstance(own, Iterable) else [] for own in captions]
-    texts = [[str(text).strip() for text in own if str(text).strip()] for own in lists]
-    return encoder(texts) if any(texts) else None
+    return {"captions": caption_column([str(text).strip() for text in own if str(text).strip()] for own in lists)}
+
+
+def _is_content(value: Any) -> bool:
+    return isinstance(value, bytes | bytearray | memoryview) or hasattr(value, "read")
+
+
+def _written(content: Any, path: Path) -> Path:
+    """An open file is read from its start and left where it was, so that it can be given again."""
+    with path.open("wb") as file:
+        if not hasattr(content, "read"):
+            file.write(content)
+        elif isinstance(content, io.TextIOBase):
+            raise InputError('An open file must be opened for bytes, as with open(path, "rb").')
+        elif getattr(content, "seekable", bool)():
+            position = content.tell()
+            content.seek(0)
+            shutil.copyfileobj(content, file)
+            content.seek(position)
+        else:
+            shutil.copyfileobj(content, file)
+    return path
+
+
+def _as_source(value: Any) -> Any:
+    if isinstance(value, str | os.PathLike):
+        return Path(value)
+    return value if isinstance(value, Image.Image | Item) or _is_content(value) else _as_array(value)
 
 
 def _as_array(value: Any) -> np.ndarray:

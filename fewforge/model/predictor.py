@@ -1,18 +1,23 @@
-"""Everything that a model needs to answer: a method's head, text scores, and the line for "none of these"."""
+"""Everything that a model needs to answer, and how it is fitted."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from fewforge.methods.base import CosineHead, Head, LinearHead
-from fewforge.methods.kernel import KernelHead
+from fewforge.errors import InputError
+from fewforge.features import FeatureSet, Label, View, joined
+from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.names import NameScores
+from fewforge.methods.base import Head, Method
+from fewforge.methods.look_alikes import balanced_weights, look_alike_groups
+from fewforge.model.cross_validation import ROWS_PER_PASS, assign_folds, best_scale, held_out_logits
+from fewforge.model.estimate import HeldOut
+from fewforge.model.familiarity import Familiarity
 
-HEADS: dict[str, type[Head]] = {kind.__name__: kind for kind in (CosineHead, LinearHead, KernelHead)}
-# Measured for SigLIP on base classes with `python -m benchmarks.defaults`.
-NAMES_ALONE_SCALE = 98.0
+# The least cosine to a name that counts as known, where SigLIP misjudges known and unknown birds and flowers equally.
 NAMES_ALONE_THRESHOLD = 0.1
 
 
@@ -22,69 +27,86 @@ class Predictor:
 
     Attributes:
         head: Scores the E classes. None if there are fewer than two.
-        texts: (2, C, T) each class's name and mean caption, or zeros where it has none.
-        text_start: () where the T features of the image-text network begin.
-        weights: (3,) the weights of the head, the names and the captions.
-        means: (E, D) unit class means.
-        threshold: () the least cosine to a class mean that counts as known.
+        scale: () the factor on the head's logits that best predicted the held-out examples.
+        names: The cosines to the names of all classes.
+        familiarity: None if no class has examples.
+        held_out: How the examples fared. None in a predictor that comes from format version 1.
         order: (C,) the column of each class in sorted order.
     """
 
     head: Head | None
-    texts: Tensor
-    text_start: Tensor
-    weights: Tensor
-    means: Tensor
-    threshold: Tensor
+    scale: Tensor
+    names: NameScores
+    familiarity: Familiarity | None
+    held_out: HeldOut | None
     order: Tensor
 
-    def text_scores(self, features: Tensor) -> Tensor:
-        """(N, D) to (2, N, C) cosines."""
-        start = int(self.text_start)
-        return F.normalize(features[:, start : start + self.texts.shape[2]], dim=1) @ self.texts.mT
+    @classmethod
+    def fit(
+        cls,
+        method: Method,
+        shots: FeatureSet | None,
+        seen: FeatureSet | None,
+        classes: Sequence[Label],
+        views: Sequence[View],
+        name_vectors: dict[Label, Tensor],
+    ) -> Self:
+        """`classes` lists those of `seen`, then those of `shots`, then any without examples."""
+        order = torch.tensor(sorted(range(len(classes)), key=classes.__getitem__))
+        nothing = torch.empty(0, dtype=torch.long)
+        names = NameScores.of(views, name_vectors, classes)
+        predictor = cls(None, torch.ones(()), names, None, HeldOut(nothing, nothing, nothing.float(), nothing), order)
+        parts = [replace(part, name_vectors=name_vectors, known_views=tuple(views)) for part in (seen, shots) if part]
+        if not parts:
+            return predictor
+        shots, seen = parts[-1], parts[0] if len(parts) > 1 else None
+        examples = joined(seen, shots) if seen else shots
+        _check_they_differ(examples)
+        groups = look_alike_groups(examples)
+        predictor.familiarity = Familiarity.fit(examples, groups)
+        predictor.held_out = held_out = HeldOut(
+            examples.labels, torch.full_like(groups, -1), torch.zeros(len(groups)), groups
+        )
+        if len(examples.classes) < 2:
+            return predictor
+
+        fold_of = assign_folds(examples, groups)
+        logits = held_out_logits(method, shots, seen, fold_of)
+        predictor.head = method.fit(shots, seen)
+        predictor.scale = best_scale(logits, examples.labels, balanced_weights(examples.labels, groups, fold_of >= 0))
+        for rows in (fold_of >= 0).nonzero()[:, 0].split(ROWS_PER_PASS):
+            best = predictor._with_named_classes(logits[rows], examples.features[rows]).softmax(1).max(1)
+            held_out.probabilities[rows], held_out.answers[rows] = best
+        return predictor
+
+    @property
+    def taught_classes(self) -> int:
+        return len(self.familiarity.means) if self.familiarity else 0
 
     def logits(self, features: Tensor) -> Tensor:
         """(N, D) to (N, C), with classes in sorted order."""
-        taught, text = len(self.means), self.text_scores(features)
-        seen = self.head.scores(features) if self.head else features.new_zeros(len(features), taught)
-        logits = fuse(seen, text[..., :taught], self.texts[:, :taught].any(2), self.weights)
-        if taught < len(self.order):
-            # Names alone divide the probability between classes with and without examples.
-            named = NAMES_ALONE_SCALE * text[0]
-            logits = torch.cat(
-                [logits.log_softmax(1) + named[:, :taught].logsumexp(1, keepdim=True), named[:, taught:]], 1
-            )
-        return logits[:, self.order]
+        logits = self.head.scores(features) if self.head else features.new_zeros(len(features), self.taught_classes)
+        return self._with_named_classes(logits, features)[:, self.order]
 
     def familiar(self, features: Tensor) -> Tensor:
         """(N,) false for "none of these"."""
-        near = F.normalize(features, dim=1) @ self.means.T >= self.threshold
-        named = self.text_scores(features)[0, :, len(self.means) :] >= NAMES_ALONE_THRESHOLD
-        return near.any(1) | named.any(1)
+        named = (self.names(features)[:, self.taught_classes :] >= NAMES_ALONE_THRESHOLD).any(1)
+        return named | self.familiarity(features) if self.familiarity else named
 
-    def tensors(self) -> dict[str, Tensor]:
-        own = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-        return own | {
-            f"{type(self.head).__name__}.{name}": value
-            for name, value in (vars(self.head) if self.head else {}).items()
-        }
-
-    @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
-        stored = {tuple(name.split(".")): value for name, value in tensors.items() if "." in name}
-        head = HEADS[next(iter(stored))[0]](**{name: value for (_, name), value in stored.items()}) if stored else None
-        return cls(head, **{name: value for name, value in tensors.items() if "." not in name})
+    def _with_named_classes(self, logits: Tensor, features: Tensor) -> Tensor:
+        """The head's (N, E) logits to (N, C). Names decide between classes with and without examples."""
+        logits, taught = self.scale * logits, self.taught_classes
+        if taught == len(self.order):
+            return logits
+        named = Defaults.names_alone_scale * self.names(features)
+        return torch.cat([logits.log_softmax(1) + named[:, :taught].logsumexp(1, keepdim=True), named[:, taught:]], 1)
 
 
-def fuse(seen: Tensor, text: Tensor, has_text: Tensor, weights: Tensor) -> Tensor:
-    """Add weighted (2, N, E) text scores to (N, E) head scores. `has_text` is (2, E).
-
-    A class without a text gets the score that leaves its probability as it was.
-    """
-    logits = weights[0] * seen
-    for scores, present, weight in zip(text, has_text, weights[1:], strict=True):
-        if present.any():
-            moved = logits + weight * scores
-            neutral = moved[:, present].logsumexp(1, keepdim=True) - logits[:, present].logsumexp(1, keepdim=True)
-            logits = torch.where(present, moved, logits + neutral)
-    return logits
+def _check_they_differ(examples: FeatureSet) -> None:
+    """A head could not tell any class from another, and "too few examples" would be the wrong thing to say."""
+    if len(examples.classes) < 2 or not torch.equal(*examples.features.aminmax(dim=0)):
+        return
+    if examples.recipe is not None:
+        raise InputError("All examples decode to the same picture, such as a blank one. Check what the files show.")
+    cause = "the same features" if examples.features.any() else "features that are all zero"
+    raise InputError(f"All examples have {cause}, so no class can be told from another. Check how they were made.")

@@ -6,91 +6,88 @@ old model or the new one, whenever the writer is stopped.
 
 import re
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
-from torch import Tensor
 
+from fewforge.backbones import Backbone, needs_trained_network
 from fewforge.errors import InputError
-from fewforge.features import FeatureSet
-from fewforge.utils.files import locked, read_json, write_json, written_whole
-from fewforge.utils.storage import load_network
+from fewforge.methods import check_method
+from fewforge.model import version_1
+from fewforge.model.contents import Contents
+from fewforge.model.encoders import Encoders
+from fewforge.model.labels import plain_labels
+from fewforge.model.parts import check_predictor, read_predictor, read_rows, write_predictor, write_rows
+from fewforge.utils.feature_files import read_recipe, read_views
+from fewforge.utils.files import locked, read_json, write_json
+from fewforge.utils.storage import load_network, save_network
 
 FORMAT = "fewforge-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 OWN_FILE = re.compile(r"[a-z0-9-]+\.[0-9a-f]{12}\.safetensors|\.[0-9a-f]{32}\.partial.*")
-
-Locate = Callable[[str], Path]
-"""From a part's name to its file."""
+DAMAGE = (SafetensorError, FileNotFoundError, LookupError, TypeError, ValueError, RuntimeError, AttributeError)
 
 
-@dataclass(frozen=True)
-class StoredModel:
-    folder: Path
-    manifest: dict[str, Any]
+def write_model(folder: Path, contents: Contents, method: str, seed: int) -> None:
+    check_replaceable(folder)
+    stamp, encoders = uuid.uuid4().hex[:12], contents.encoders
+    trained = encoders.opened.trained_networks if encoders.opened else {}
+    with locked(folder):
+        try:
+            for name, network in (
+                contents.generators | {f"backbone-{key}": one for key, one in trained.items()}
+            ).items():
+                save_network(network, _file(folder, stamp, name))
+            manifest = {
+                "format": FORMAT,
+                "format_version": FORMAT_VERSION,
+                "stamp": stamp,
+                "classes": sorted(contents.classes),
+                "method": method,
+                "seed": seed,
+                "backbone": encoders.opened.name if encoders.opened else encoders.backbone,
+                "networks": encoders.opened.describe() if trained and encoders.opened else encoders.recipe,
+                "views": [asdict(view) for view in encoders.views],
+                "text_encoder": encoders.text_encoder,
+                "descriptions": list(contents.descriptions.items()),
+                "generators": list(contents.generators),
+                "examples": write_rows(_file(folder, stamp, "examples"), contents.examples),
+                "base": write_rows(_file(folder, stamp, "base"), contents.base),
+                "keep_base": contents.keep_base,
+            }
+            if contents.predictor:
+                write_predictor(_file(folder, stamp, "predictor"), contents.predictor)
+            write_json(folder / MANIFEST, manifest)
+        finally:
+            current = read_json(folder / MANIFEST).get("stamp") if is_model(folder) else None
+            for path in folder.iterdir():
+                if OWN_FILE.fullmatch(path.name) and f".{current}." not in path.name:
+                    path.unlink()
 
-    def file(self, part: str) -> Path:
-        name = f"{part}.{self.manifest['stamp']}.safetensors"
-        if not OWN_FILE.fullmatch(name):
-            raise ValueError(f"{name!r} is not a file name that fewforge writes")
-        return self.folder / name
 
-    def generators(self) -> dict[str, Any]:
-        return {name: load_network(self.file(name)) for name in self.manifest["generators"]}
-
-    def feature_set(self, part: str) -> FeatureSet | None:
-        if (entry := self.manifest[part]) is None:
-            return None
-        tensors = load_file(self.file(part))
-        labels, classes = tensors["labels"], entry["classes"]
-        if labels.unique().tolist() != list(range(len(classes))) or tensors["features"].shape != (
-            len(labels),
-            self.manifest["width"],
-        ):
-            raise ValueError(f"its {part} do not match model.json")
-        columns: dict[str, Any] = {key: tensors[key].numpy() for key in ("groups", "validation") if key in tensors}
-        return FeatureSet(
-            tensors["features"], labels, classes, text=tensors.get("text"), blocks=tuple(entry["blocks"]), **columns
-        )
-
-
-@contextmanager
-def read_model(folder: Path) -> Iterator[StoredModel]:
-    """Open a model. Whatever fails inside the block is reported as damage to it."""
+def read_model(folder: Path) -> tuple[Contents, str, int]:
+    """A model's contents, method and seed."""
     if not is_model(folder):
         raise InputError(f"{folder} is not a fewforge model. Give the folder that `teach` or `pipeline` wrote.")
-    manifest = read_json(folder / MANIFEST)
-    if manifest.get("format_version") != FORMAT_VERSION:
-        raise InputError(f"{folder} has format version {manifest.get('format_version')}. Upgrade fewforge to read it.")
-    try:
-        yield StoredModel(folder, manifest)
-    except InputError:
-        raise
-    except (
-        SafetensorError,
-        FileNotFoundError,
-        LookupError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-        AttributeError,
-    ) as error:
-        raise InputError(
-            f"The model {folder} is damaged or incomplete ({error!r}). Copy it again, or teach it again."
-        ) from error
-
-
-def read_generators(folder: Path) -> dict[str, Any]:
-    with read_model(folder) as stored:
-        return stored.generators()
+    while True:
+        manifest = read_json(folder / MANIFEST)
+        if (version := manifest.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+            raise InputError(f"{folder} has format version {version}. Upgrade fewforge to read it.")
+        try:
+            contents = _read_contents(folder, manifest)
+            check_method(manifest["method"], contents.generators)
+            return contents, manifest["method"], int(manifest["seed"])
+        except DAMAGE as error:
+            if read_json(folder / MANIFEST).get("stamp") != manifest.get("stamp"):
+                continue  # Another command has just replaced the model, and removed the files of the old one.
+            if isinstance(error, InputError):
+                raise
+            raise InputError(
+                f"The model {folder} is damaged or incomplete ({error!r}). Copy it again, or teach it again."
+            ) from error
 
 
 def is_model(folder: Path) -> bool:
@@ -107,37 +104,42 @@ def check_replaceable(folder: Path) -> None:
         raise InputError(f"{folder} exists and is not a fewforge model, so it is left alone. Choose another place.")
 
 
-def write_model(folder: Path, write_parts: Callable[[Locate], dict[str, Any]]) -> None:
-    """`write_parts` writes the tensors and returns the manifest's entries."""
-    check_replaceable(folder)
-    stamp = uuid.uuid4().hex[:12]
-    with locked(folder):
-        try:
-            entries = write_parts(StoredModel(folder, {"stamp": stamp}).file)
-            write_json(
-                folder / MANIFEST, {"format": FORMAT, "format_version": FORMAT_VERSION, "stamp": stamp, **entries}
-            )
-        finally:
-            current = read_json(folder / MANIFEST).get("stamp") if is_model(folder) else None
-            for path in folder.iterdir():
-                if OWN_FILE.fullmatch(path.name) and f".{current}." not in path.name:
-                    path.unlink()
+def _file(folder: Path, stamp: str, part: str) -> Path:
+    if not OWN_FILE.fullmatch(name := f"{part}.{stamp}.safetensors"):
+        raise ValueError(f"{name!r} is not a file name that fewforge writes")
+    return folder / name
 
 
-def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    with written_whole(path) as partial:
-        partial.write_bytes(save({name: tensor.contiguous().clone() for name, tensor in tensors.items()}))
+def _read_contents(folder: Path, manifest: dict[str, Any]) -> Contents:
+    def file(part: str) -> Path:
+        return _file(folder, manifest["stamp"], part)
 
-
-def write_feature_set(path: Path, rows: FeatureSet | None) -> dict[str, Any] | None:
-    """Store rows without their file names, and return their entry in the manifest."""
-    if rows is None:
-        return None
-    tensors = {"features": rows.features, "labels": rows.labels}
-    if rows.text is not None:
-        tensors["text"] = rows.text
-    for key in ("groups", "validation"):
-        if (column := getattr(rows, key)) is not None:
-            tensors[key] = torch.from_numpy(np.array(column))
-    write_tensors(path, tensors)
-    return {"classes": rows.classes, "blocks": rows.blocks}
+    is_version_1 = manifest["format_version"] == 1
+    if is_version_1:
+        manifest = version_1.upgraded_manifest(manifest)
+    name, recipe, text_encoder = (manifest[key] for key in ("backbone", "networks", "text_encoder"))
+    encoders = Encoders(name and str(name), recipe and read_recipe(recipe), read_views(manifest["views"]))
+    encoders.text_encoder = text_encoder and (str(text_encoder[0]), text_encoder[1])
+    if name and recipe and needs_trained_network(recipe):
+        positions = (position for position, entry in enumerate(recipe["encoders"]) if entry["embedded"])
+        encoders.opened = Backbone.from_recipe(
+            recipe, {position: file(f"backbone-{position}") for position in positions}
+        )
+    contents = Contents(
+        encoders,
+        read_rows(file("examples"), manifest["examples"], encoders.width),
+        read_rows(file("base"), manifest["base"], encoders.width),
+        bool(manifest["keep_base"]),
+        {label: str(text) for label, text in manifest["descriptions"]},
+        {name: load_network(file(name)) for name in manifest["generators"]},
+    )
+    if sorted(plain_labels(contents.classes)) != manifest["classes"]:
+        raise ValueError("its classes disagree")
+    if is_version_1:
+        version_1.upgrade_contents(contents, file("predictor"))
+    elif contents.classes:
+        contents.predictor = read_predictor(file("predictor"))
+    if contents.predictor:
+        rows = sum(len(part) for part in contents.answerable() if part)
+        check_predictor(contents.predictor, encoders.width, len(contents.classes), rows)
+    return contents

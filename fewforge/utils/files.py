@@ -15,6 +15,8 @@ import webencodings
 
 from fewforge.errors import InputError
 
+DIGEST_LENGTH = 24
+
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
@@ -59,13 +61,17 @@ def cache_folder() -> Path:
 
 def digest(*parts: Any) -> str:
     """A short key for plain values and paths."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:24]
+    return bytes_digest(json.dumps(parts, sort_keys=True, default=str).encode())
+
+
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
 
 
 def file_digest(path: Path) -> str:
     """A short key for a file's content."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
 @contextmanager

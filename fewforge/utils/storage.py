@@ -13,7 +13,7 @@ from torch import nn
 from fewforge.errors import InputError
 from fewforge.utils.files import written_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KINDS = {
     "HalfResNet": "fewforge.backbones.resnet",
     "TextGenerator": "fewforge.generators.tcgan",
@@ -57,8 +57,10 @@ def load_network(path: Path) -> Any:
         with safe_open(path, "pt") as file:
             header = json.loads(file.metadata()["fewforge"])
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if header["format_version"] != FORMAT_VERSION:
+        if header["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"format version {header['format_version']} needs a newer fewforge")
+        if header["format_version"] == 1 and header["kind"] == "ContrastiveGenerator":
+            header["settings"]["fold_members"] = header["settings"].pop("understudies")
         kind = getattr(importlib.import_module(KINDS[header["kind"]]), header["kind"])
         with torch.device("meta"):  # Sizes in the header allocate nothing until the weights agree with them.
             network = kind(**header["settings"])

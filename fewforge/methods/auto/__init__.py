@@ -1,0 +1,89 @@
+"""`auto`: kernel ridge regression on weighted views, with the names of the classes as its prior mean.
+
+Without base classes, the examples choose the weights. Base classes add a whitened space, prototypes and a use for
+captions, and choose the weights in place of the examples.
+"""
+
+import torch
+
+from fewforge.features import FeatureSet, joined
+from fewforge.generators.contrastive import ContrastiveGenerator
+from fewforge.methods.auto.captions import shared_view_shifts
+from fewforge.methods.auto.copies import with_helpful_copies
+from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.episodes import EpisodeScorer
+from fewforge.methods.auto.names import trusted_names
+from fewforge.methods.auto.regression import count_offsets
+from fewforge.methods.auto.rehearsal import Rehearsal
+from fewforge.methods.auto.scores import SCORES, KernelHead, Scores, Setting, Support
+from fewforge.methods.auto.space import NARROW, Space
+from fewforge.methods.auto.tuning import tune
+from fewforge.methods.auto.weights import class_terms
+from fewforge.methods.base import Head, Method, Scorer, Task
+
+MOST_BASE_ROWS = 24_000
+# The regression keeps this many points of seen classes and of the others. Class means stand in for the rest.
+MOST_SEEN_POINTS = 6000
+MOST_POINTS = 3000
+
+
+class Auto(Method):
+    """
+    Args:
+        generator: A trained generator of features from captions, which base classes weigh beside their own.
+    """
+
+    def __init__(self, generator: ContrastiveGenerator | None = None, defaults: Defaults | None = None) -> None:
+        self.generator, self.defaults = generator, defaults or Defaults()
+        self.rehearsal: Rehearsal | None = None
+        self._seen: tuple[FeatureSet, Support] | None = None
+
+    def learn_base(self, base: FeatureSet) -> None:
+        self.rehearsal = self._seen = None
+        if len(base.classes) < 2 or base.width < NARROW:
+            return
+        base, weights = base.thinned(MOST_BASE_ROWS), torch.ones(1)
+        if len(base.views) > 1:
+            weights = tune(base, trusted_names(base).scaled(0), self.defaults).view_weights
+        self.rehearsal = Rehearsal(base, Space.of_views(base, weights), self.defaults, self.generator)
+
+    def fit(self, shots: FeatureSet, seen: FeatureSet | None = None) -> Head:
+        examples = joined(seen, shots) if seen else shots
+        names, counts, scale = trusted_names(examples), examples.counts, self.defaults.scale
+        if self.rehearsal:
+            setting, names = self.rehearsal.setting, names.scaled(self.defaults.name_weight)
+            table = self.rehearsal.joint_weights if seen else self.rehearsal.weights
+            weights = class_terms(counts, len(seen.classes) if seen else 0) @ table
+        else:
+            shots, seen, tuned = examples, None, tune(examples, names, self.defaults)
+            space, names = Space.of_views(examples, tuned.view_weights), names.scaled(tuned.name_weight)
+            setting = Setting(space, tuned.kernel, shared_view_shifts(examples, space))
+            weights = scale * torch.tensor([score == "regression" for score in SCORES]).expand(len(counts), -1)
+
+        taught = with_helpful_copies(shots, setting, self.defaults)
+        earlier = self._seen_support(setting, seen) if seen else None
+        support = Support(setting, taught, MOST_POINTS, shots.counts, earlier)
+        coefficients, prototypes, bias = Scores.fit(support, count_offsets(counts, self.defaults)).weighted(weights)
+
+        # The regression fits what the names leave over, so their scores at its points are taken off its targets.
+        names = names.scaled(scale)
+        if names.vectors.any():
+            explained = support.at_points(taught, names(taught.features))
+            if seen and earlier:
+                explained = torch.cat([earlier.at_points(seen, names(seen.features)), explained])
+            coefficients = coefficients - support.regression.solve(explained).T
+        sharpness, points = torch.tensor(setting.kernel.sharpness), support.regression.points
+        return KernelHead(setting.space, names, sharpness, points, coefficients.contiguous(), prototypes, bias)
+
+    def scorer(self, pool: FeatureSet, task: Task) -> Scorer:
+        if self.rehearsal is None or pool.name_vectors or task.way * task.shot > MOST_POINTS:
+            return super().scorer(pool, task)
+        counts = torch.full((task.way,), task.shot)
+        weights = class_terms(counts) @ self.rehearsal.weights
+        return EpisodeScorer(self.rehearsal.setting, weights, count_offsets(counts, self.defaults), pool, task)
+
+    def _seen_support(self, setting: Setting, seen: FeatureSet) -> Support:
+        """Runs fit the same seen classes beside shots of several counts."""
+        if self._seen is None or self._seen[0] is not seen:
+            self._seen = seen, Support(setting, seen, MOST_SEEN_POINTS, counts=None)
+        return self._seen[1]

@@ -1,0 +1,68 @@
+"""Kernel ridge regression on the one-hot labels."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.space import squared_distances
+
+SCARCITY_POWER = -1 / 3
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """exp(-sharpness * squared distance), and the penalty of the regression that uses it."""
+
+    sharpness: float
+    ridge: float
+
+    def __call__(self, left: Tensor, right: Tensor) -> Tensor:
+        """(..., A, d) and (..., B, d) points to (..., A, B)."""
+        return squared_distances(left, right).mul_(-self.sharpness).exp_()
+
+    def penalised(self, points: Tensor) -> Tensor:
+        """(..., S, d) points to their (..., S, S) kernel, with the ridge on its diagonal."""
+        gram = self(points, points)
+        gram.diagonal(dim1=-2, dim2=-1).fill_(1 + self.ridge)
+        return gram
+
+
+class Regression:
+    """The Cholesky factor for (S, d) points, which follow those of an `earlier` regression if there is one.
+
+    Seen classes have many points and never change, so their part of the factor is worked out once.
+    """
+
+    def __init__(self, kernel: Kernel, points: Tensor, earlier: "Regression | None" = None) -> None:
+        gram = kernel.penalised(points)
+        if earlier is None:
+            self.points, self.factor = points, torch.linalg.cholesky(gram)
+            return
+        across = torch.linalg.solve_triangular(earlier.factor, kernel(earlier.points, points), upper=False)
+        self.points = torch.cat([earlier.points, points])
+        self.factor = F.pad(earlier.factor.T, (0, len(points), 0, len(points))).T
+        self.factor[-len(points) :] = torch.cat([across.T, torch.linalg.cholesky(gram - across.T @ across)], 1)
+
+    def solve(self, targets: Tensor) -> Tensor:
+        """The (S, C) coefficients that fit (S, C) targets."""
+        half = torch.linalg.solve_triangular(self.factor, targets, upper=False)
+        return torch.linalg.solve_triangular(self.factor.T, half, upper=True)
+
+
+def count_offsets(counts: Tensor, defaults: Defaults) -> Tensor:
+    """What is added to the scores of classes with (..., C) examples, so that each is answered equally often."""
+    counts = counts.clamp(min=1)
+    shares = counts / counts.sum(-1, keepdim=True)
+    return defaults.scarcity_offset * counts**SCARCITY_POWER - defaults.share_offset * shares
+
+
+def held_out_errors(gram: Tensor, targets: Tensor, groups: Tensor) -> Tensor:
+    """The (S, C) targets less what a regression predicts for each point without any point of its (S,) group.
+
+    With A the inverse of the penalised (S, S) kernel, a group's errors are inv(A[g, g]) (A targets)[g].
+    """
+    inverse = torch.linalg.inv(gram)
+    return torch.linalg.solve(inverse * (groups[:, None] == groups), inverse @ targets)

@@ -1,0 +1,107 @@
+"""What `auto` learns from base classes. It chooses every setting on some of them, which it treats as novel."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from fewforge.fast.linear import fast_linear
+from fewforge.features import HUB_NAME, FeatureSet, Label
+from fewforge.generators.contrastive import ContrastiveGenerator
+from fewforge.generators.gaussian import Gaussian
+from fewforge.methods.auto.captions import Generate
+from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.folds import FOLDS, Fold, held_out_classes
+from fewforge.methods.auto.space import Space, reduction
+from fewforge.methods.auto.weights import fit_weights
+from fewforge.methods.auto.whitening import Choices, Whitening
+
+SHRINKAGES = (3.0, 0.8, 0.2, 0.05)
+FLOORS = (3.0, 0.5, 0.1, 0.02)
+CAPTION_WEIGHTS = (0.0, 0.2, 0.4, 0.7, 1.0, 1.4, 2.0)
+TRAINED_SHARES = (0.0, 0.5, 1.0)
+# The shots of each fold's episodes, without and with seen classes among the answers. None mixes counts.
+SHOTS = (1, 1, 1, 2, 5, 5, 12, None, None)
+JOINT_SHOTS = (1, 1, 2, 5, None)
+# The weights of `SCORES`, without and with the factor 1 / examples, where base classes are too few to hold any out.
+USUAL_WEIGHTS = torch.tensor([[5.1, 15.7, 0.0, 0.0], [5.5, -6.9, 0.0, 0.0]])
+# Measured on the validation classes of three encoders trained from scratch: their base classes collapse further than
+# this, and their novel classes do best with this weight of captions and this share of the shrinkage.
+MEMORISED_COLLAPSE = 0.65
+MEMORISED_CAPTION_WEIGHT = 1.4
+MEMORISED_SHRINKAGE = 0.25
+
+
+class Rehearsal:
+    """
+    Args:
+        views: The space of the weighted views, which the whitening follows.
+        generator: A trained generator of features from captions, to weigh beside a ridge regression.
+
+    Attributes:
+        setting: The whitened space, with its kernel and its use of captions.
+        weights: (terms, scores) when only novel classes are answers.
+    """
+
+    def __init__(
+        self, base: FeatureSet, views: Space, defaults: Defaults, generator: ContrastiveGenerator | None
+    ) -> None:
+        self.views, self.defaults, self.generator = views, defaults, generator
+        points = views(base.features)
+        self.reduction = reduction(points)
+        rows = replace(base.with_features(self._reduced(points)), text=base.text)
+        whitening = Whitening(rows, self._generator_without(()))
+        self.memorised = is_memorised(base, whitening.gaussian)
+        held_out = (generator and generator.folds(base)) or held_out_classes(base)
+        self.folds = [Fold(rows, held, self.memorised, self._generator_without(held)) for held in held_out]
+        self.choices = self._choose() if self.folds else Choices()
+
+        setting = whitening.setting(self.choices)
+        projection = setting.space.projection if self.reduction is None else setting.space.projection @ self.reduction
+        centre = views.centre + base.class_means(points).mean(0)
+        self.setting = replace(setting, space=replace(views, centre=centre, projection=projection))
+        self.weights = self._fit_weights(USUAL_WEIGHTS, SHOTS, with_seen=False)
+
+    @cached_property
+    def joint_weights(self) -> Tensor:
+        """The weights when seen classes are answers too. These episodes cost more, so they wait until needed."""
+        return self._fit_weights(torch.cat([self.weights, self.weights[:1]]), JOINT_SHOTS, with_seen=True)
+
+    def _fit_weights(self, prior: Tensor, shots: Sequence[int | None], with_seen: bool) -> Tensor:
+        shots = list(shots) * (FOLDS if len(self.folds) == 1 else 1)
+        each = (fold.episodes(self.choices, self.defaults, with_seen, shots) for fold in self.folds)
+        return fit_weights([episode for episodes in each for episode in episodes], prior)
+
+    def _choose(self) -> Choices:
+        """The space, and then the weight of captions. Captions that do not help get none."""
+        choices = self._best([Choices(shrinkage, floor) for shrinkage, floor in product(SHRINKAGES, FLOORS)])
+        if all(fold.generated is not None for fold in self.folds):
+            shares = TRAINED_SHARES if all(fold.whitening.generator for fold in self.folds) else (0.0,)
+            pairs = product(CAPTION_WEIGHTS, shares)
+            choices = self._best([replace(choices, caption_weight=w, trained_share=share) for w, share in pairs])
+        if not self.memorised:
+            return choices
+        weight = (choices.caption_weight + MEMORISED_CAPTION_WEIGHT) / 2 if choices.caption_weight else 0.0
+        return replace(choices, shrinkage=choices.shrinkage * MEMORISED_SHRINKAGE, caption_weight=weight)
+
+    def _best(self, candidates: Sequence[Choices]) -> Choices:
+        return max(candidates, key=lambda choices: sum(fold.merit(choices) for fold in self.folds))
+
+    def _reduced(self, points: Tensor) -> Tensor:
+        return points if self.reduction is None else fast_linear(points, self.reduction)
+
+    def _generator_without(self, held: Collection[Label]) -> Generate | None:
+        """The member of the trained generator that never saw the `held` classes."""
+        if (generator := self.generator) is None or (member := generator.member_without(held)) is None:
+            return None
+        return lambda text: self._reduced(generator.embed(text, member) * self.views.gains)
+
+
+def is_memorised(base: FeatureSet, gaussian: Gaussian) -> bool:
+    """Whether the encoder was trained on all the base classes, which then look far easier than novel ones."""
+    if base.validation is not None or HUB_NAME.fullmatch(base.backbone):
+        return False
+    return gaussian.collapse > MEMORISED_COLLAPSE

@@ -1,0 +1,115 @@
+"""The weights of the views and the names for the task at hand, and whether it gains from copies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fewforge.features import FeatureSet, widths_of
+from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.names import NameScores
+from fewforge.methods.auto.regression import Kernel, count_offsets, held_out_errors
+from fewforge.methods.auto.space import ROWS_FOR_STATISTICS, mean_distances, squared_distances, unit_views
+from fewforge.methods.look_alikes import balanced_weights, look_alike_groups
+
+# Nearly linear, since the mean squared distance is 1. Smaller values of either gain little, and strain float32.
+SHARPNESS, RIDGE = 0.1, 0.002
+# Beyond the range of the ten sets, a view's relative spread counts no further.
+LARGEST_LOG_SPREAD = 0.5
+MOST_CLASSES = 40
+MOST_ROWS = 400
+STEPS = 8
+TOLERANCE = 1e-3
+LARGEST_MOVE = 4.0  # In standard deviations.
+# The standard deviations of the normal priors on the logarithms of the factors that the examples fit.
+SCALE_DEVIATION, NAMES_DEVIATION, SHARPNESS_DEVIATION, VIEW_DEVIATION = 1.0, 0.5, 1.0, 0.75
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """(V,) weights of the views, the kernel, and the weight of the trusted names."""
+
+    view_weights: Tensor
+    kernel: Kernel
+    name_weight: float
+
+
+class HeldOutLoss:
+    """The cross-entropy of examples that are each held out with their look-alikes. Every class counts alike."""
+
+    def __init__(self, examples: FeatureSet, defaults: Defaults) -> None:
+        self.labels, self.groups = examples.labels, look_alike_groups(examples)
+        self.members = F.one_hot(self.labels).float()
+        together = (self.groups[:, None] == self.groups).float() @ self.members
+        kept = examples.counts - together
+        self.absent, self.offsets = kept == 0, count_offsets(kept, defaults)
+        self.tested = ~self.absent[torch.arange(len(examples)), self.labels]
+        self.weights = balanced_weights(self.labels, self.groups, self.tested)
+
+    def __call__(self, errors: Tensor, scale: Tensor | float) -> Tensor:
+        """`errors` holds the (N, C) one-hot labels less the held-out scores."""
+        logits = (scale * (self.members - errors + self.offsets)).masked_fill(self.absent, -torch.inf)
+        losses = F.cross_entropy(logits[self.tested], self.labels[self.tested], reduction="none")
+        return losses @ self.weights[self.tested]
+
+
+def prior_view_weights(names: list[str], distances: Tensor, defaults: Defaults) -> Tensor:
+    """(..., V) weights for views whose examples lie at (..., V) mean squared distances."""
+    known = torch.tensor([name in defaults.usual_distances for name in names])
+    usual = torch.tensor([defaults.usual_distances.get(name, 1.0) for name in names])
+    spreads = (distances / usual).log() * known
+    spreads = (spreads - spreads.sum(-1, keepdim=True) / known.sum().clamp(min=1)) * known
+    weights = torch.stack([torch.as_tensor(defaults.view_weights.get(name, 1.0)) for name in names])
+    return weights * (defaults.spread_power * spreads.clamp(-LARGEST_LOG_SPREAD, LARGEST_LOG_SPREAD)).exp()
+
+
+def tune(examples: FeatureSet, names: NameScores, defaults: Defaults) -> Tuned:
+    """The defaults, each moved by the factor that best predicts held-out examples, if any can be held out."""
+    widths = widths_of(examples.views)
+    spreads = mean_distances(unit_views(examples.thinned(ROWS_FOR_STATISTICS).features, widths))
+    prior = prior_view_weights([view.name for view in examples.views], spreads, defaults)
+    classes = examples.counts.argsort(descending=True, stable=True)[:MOST_CLASSES].sort().values
+    sample = examples.take(_sample_rows(examples, classes))
+    if len(classes) < 2 or not (loss := HeldOutLoss(sample, defaults)).tested.any():
+        return Tuned(prior, Kernel(SHARPNESS, RIDGE), defaults.name_weight)
+
+    views = [view - view.mean(0) for view in unit_views(sample.features, widths)]
+    distances = torch.stack([squared_distances(view, view) for view in views], 2) / spreads
+    name_scores = defaults.name_weight * names(sample.features)[:, classes]
+    penalty = RIDGE * torch.eye(len(sample))
+
+    def misfit(factors: Tensor) -> Tensor:
+        scale, name_factor, sharpness, weights = *factors[:3], prior * factors[3:]
+        gram = (-SHARPNESS * sharpness * (distances @ weights) / weights.sum()).exp() + penalty
+        errors = held_out_errors(gram, loss.members - name_factor * name_scores, loss.groups)
+        return loss(errors, defaults.scale * scale)
+
+    deviations = torch.tensor([SCALE_DEVIATION, NAMES_DEVIATION, SHARPNESS_DEVIATION, *[VIEW_DEVIATION] * len(views)])
+    factors = _most_probable(misfit, deviations)
+    kernel = Kernel(SHARPNESS * max(1.0, float(factors[2])), RIDGE)
+    return Tuned(prior * factors[3:], kernel, defaults.name_weight * float(factors[1]))
+
+
+def _sample_rows(examples: FeatureSet, classes: Tensor) -> Tensor:
+    each = MOST_ROWS // len(classes) if len(examples) > MOST_ROWS else MOST_ROWS
+    own_rows = (examples.rows_by_class[index] for index in classes.tolist())
+    return torch.cat([own[torch.linspace(0, len(own) - 1, min(each, len(own))).long()] for own in own_rows])
+
+
+def _most_probable(misfit: Callable[[Tensor], Tensor], deviations: Tensor) -> Tensor:
+    """The factors that minimise a negative log-likelihood under log-normal priors around 1."""
+    from scipy.optimize import minimize
+
+    def value_and_slope(values: np.ndarray) -> tuple[float, np.ndarray]:
+        standardised = torch.tensor(values, dtype=torch.float32, requires_grad=True)
+        value = misfit((standardised * deviations).exp()) + standardised.square().sum() / 2
+        return value.item(), torch.autograd.grad(value, standardised)[0].double().numpy()
+
+    bounds = [(-LARGEST_MOVE, LARGEST_MOVE)] * len(deviations)
+    options = {"maxiter": STEPS, "maxfun": 2 * STEPS, "ftol": TOLERANCE}
+    with torch.enable_grad():
+        best = minimize(value_and_slope, np.zeros(len(deviations)), jac=True, bounds=bounds, options=options).x
+    return (torch.from_numpy(best).float() * deviations).exp()
