@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from fewforge.backbones.base import Encoder
 from fewforge.backbones.clips import C3D, TORCHVISION_MODELS, TorchvisionEncoder
 from fewforge.backbones.hub import fetch
-from fewforge.backbones.images import TimmEncoder, TrainedEncoder, TransformersEncoder
+from fewforge.backbones.images import TimmEncoder, TransformersEncoder
+from fewforge.backbones.trained import TrainedEncoder
 from fewforge.errors import InputError
 from fewforge.features import View, widths_of
 from fewforge.media.images import Preprocess

@@ -1,7 +1,5 @@
-"""Image networks: from transformers, from timm, or trained by the encoder stage."""
+"""Image networks: from transformers and from timm."""
 
-from copy import deepcopy
-from pathlib import Path
 from typing import Any
 
 from PIL import Image
@@ -12,14 +10,9 @@ from torch import Tensor
 from fewforge.backbones.base import Encoder, Forward
 from fewforge.backbones.hub import Pretrained, load_transformer
 from fewforge.backbones.inner_layers import INNER_VIEWS
-from fewforge.backbones.resnet import WIDTH, HalfResNet
 from fewforge.backbones.vit import VisionTransformer, vision_settings
 from fewforge.errors import InputError, import_extra
-from fewforge.features import TRAINED_NAME
-from fewforge.media.augmentation import CENTRE_SHARE
 from fewforge.media.images import Preprocess
-from fewforge.utils.files import file_digest
-from fewforge.utils.storage import load_network
 
 
 class TransformersEncoder(Encoder):
@@ -83,23 +76,3 @@ class TimmEncoder(Encoder):
             raise InputError(f"{self.name} could not be loaded: {error}") from error
         network.reset_classifier(0)
         return network.to(self.device, self.dtype).eval()
-
-
-class TrainedEncoder(Encoder):
-    """It loads at once, since a saved model must carry it."""
-
-    def __init__(self, path: Path) -> None:
-        super().__init__()
-        self.trained = load_network(path)
-        if not isinstance(self.trained, HalfResNet):
-            raise InputError(
-                f"{path} holds a {type(self.trained).__name__}, not an encoder. Give the encoder stage's file."
-            )
-        self.revision = file_digest(path)
-        self.name = f"{TRAINED_NAME} ({self.revision[:8]})"
-        self.width = WIDTH
-        side = self.trained.settings["image_size"]
-        self.preprocess = Preprocess((round(side / CENTRE_SHARE),), side)
-
-    def load(self) -> Forward:
-        return deepcopy(self.trained).to(self.device, self.dtype)

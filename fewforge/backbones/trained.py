@@ -1,0 +1,33 @@
+"""The image paper's encoder, as the encoder stage trained it."""
+
+from copy import deepcopy
+from pathlib import Path
+
+from fewforge.backbones.base import Encoder, Forward
+from fewforge.backbones.resnet import WIDTH, HalfResNet
+from fewforge.errors import InputError
+from fewforge.features import TRAINED_NAME
+from fewforge.media.augmentation import CENTRE_SHARE
+from fewforge.media.images import Preprocess
+from fewforge.utils.files import file_digest
+from fewforge.utils.storage import load_network
+
+
+class TrainedEncoder(Encoder):
+    """It loads at once, since a saved model must carry it."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.trained = load_network(path)
+        if not isinstance(self.trained, HalfResNet):
+            raise InputError(
+                f"{path} holds a {type(self.trained).__name__}, not an encoder. Give the encoder stage's file."
+            )
+        self.revision = file_digest(path)
+        self.name = f"{TRAINED_NAME} ({self.revision[:8]})"
+        self.width = WIDTH
+        side = self.trained.settings["image_size"]
+        self.preprocess = Preprocess((round(side / CENTRE_SHARE),), side)
+
+    def load(self) -> Forward:
+        return deepcopy(self.trained).to(self.device, self.dtype)
