@@ -23,6 +23,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--top", type=int, default=1, metavar="K", help="also give the next best classes")
     parser.add_argument("--reject", action="store_true", help='answer "none of these" for what resembles no class')
     parser.add_argument("--window", type=float, metavar="SECONDS", help="label videos piece by piece")
+    parser.add_argument("--backbone", metavar="FOLDER", help="where the model's networks are, if they have moved")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="one JSON object a line")
     form.add_argument("--csv", action="store_true")
@@ -33,13 +34,16 @@ def main(argv: list[str]) -> int:
     # Collecting garbage among torch's modules, as they load and again at exit, is a tenth of a short run.
     gc.disable()
     from fewforge import Classifier
-    from fewforge.errors import InputError
+    from fewforge.errors import InputError, name_some
     from fewforge.model.answers import LeftOut, answers
     from fewforge.reports.tables import printable
 
     gc.freeze()
     gc.enable()
-    model = Classifier.load(arguments.model)
+    model = Classifier.load(arguments.model, arguments.backbone)
+    if untested := model.untested_classes_:
+        notice = f"No held-out example has tested the probabilities of {name_some(untested)}. They may be far off."
+        print(printable(notice), file=sys.stderr)
     top = min(arguments.top, len(model.classes_))
     write = (
         write_json

@@ -15,6 +15,7 @@ def main(argv: list[str]) -> None:
     )
     parser.add_argument("model", type=Path, metavar="MODEL")
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="one sub-folder a class, or a feature file")
+    parser.add_argument("--backbone", metavar="FOLDER", help="where the model's networks are, if they have moved")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args(argv)
 
@@ -30,7 +31,7 @@ def main(argv: list[str]) -> None:
     from fewforge.reports.tables import Table
     from fewforge.reports.terminal import print_table
 
-    model = Classifier.load(arguments.model)
+    model = Classifier.load(arguments.model, arguments.backbone)
     if arguments.folder.is_file():
         rows = model.contents.encoders.fitting(FeatureSet.load(arguments.folder))
         labels = rows.row_labels

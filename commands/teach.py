@@ -41,6 +41,7 @@ def main(argv: list[str]) -> None:
     if arguments.start is None and (arguments.folder is None or arguments.forget):
         parser.error("give a FOLDER, and --from MODEL to use --forget")
 
+    from fewforge.backbones.cache import purge
     from fewforge.media.folders import class_name
     from fewforge.model.overwriting import check_nothing_lost
     from fewforge.model.store import check_replaceable, is_model
@@ -51,12 +52,17 @@ def main(argv: list[str]) -> None:
     notes, forgotten = sys.stderr if arguments.json else sys.stdout, [class_name(name) for name in arguments.forget]
     # Two commands that extend one model in place must take turns, or the first one's classes would be lost.
     with locked(arguments.out, wanted=arguments.start is not None and is_model(arguments.out)):
-        model = taught_model(arguments, forgotten, notes)
+        model = opened_model(arguments)
+        before = model.contents.digests
+        teach(model.forget(forgotten), arguments, notes)
         estimate = model.estimate()
         with locked(arguments.out):
             if not arguments.replace:
                 check_nothing_lost(arguments.out, model.contents, forgotten)
             model.save(arguments.out)
+    if forgotten:
+        purge(before - model.contents.digests)
+        print(forgetting_notice(model, forgotten), file=notes)
     if arguments.json:
         print(json.dumps(estimate.summary()))
     else:
@@ -64,15 +70,17 @@ def main(argv: list[str]) -> None:
     print(f"Saved {len(model.classes_)} classes to {arguments.out}", file=notes)
 
 
-def taught_model(arguments: argparse.Namespace, forgotten: list[str], notes: TextIO) -> "Classifier":
+def opened_model(arguments: argparse.Namespace) -> "Classifier":
     from fewforge import Classifier
 
     if arguments.start:
         model = Classifier.load(arguments.start).use_text_labels()
     else:
         model = Classifier(None) if arguments.folder.is_file() else Classifier()
-    model.set_params(**{key: value for key in ("backbone", "method") if (value := getattr(arguments, key))})
-    model.forget(forgotten)
+    return model.set_params(**{key: value for key in ("backbone", "method") if (value := getattr(arguments, key))})
+
+
+def teach(model: "Classifier", arguments: argparse.Namespace, notes: TextIO) -> None:
     if arguments.base:
         model.learn_base(read_examples(arguments.base, "base class", notes)[0], keep_classes=arguments.keep_base)
     if arguments.folder:
@@ -82,7 +90,6 @@ def taught_model(arguments: argparse.Namespace, forgotten: list[str], notes: Tex
                 f"{arguments.folder} has fewer than two classes. Give the folder that holds one sub-folder per class."
             )
         model.teach(examples)
-    return model
 
 
 def read_examples(source: Path, kind: str, notes: TextIO) -> tuple[Any, list[str]]:
@@ -110,6 +117,19 @@ def read_examples(source: Path, kind: str, notes: TextIO) -> tuple[Any, list[str
     if folders.empty:
         print(printable(f"These folders have no examples: {name_some(folders.empty, MOST_LISTED_CLASSES)}"), file=notes)
     return folders, [*counts, *folders.empty]
+
+
+def forgetting_notice(model: "Classifier", forgotten: list[str]) -> str:
+    """What a trained network has learned cannot be taken out of it."""
+    from fewforge.reports.tables import printable
+
+    opened = model.contents.encoders.opened
+    networks = [*model.contents.generators.values(), *(opened.trained_networks.values() if opened else ())]
+    trained = {str(name) for network in networks for name in network.provenance.get("classes", ())}
+    notice = f"Removed the examples of {name_some(forgotten)} from the model and from the feature cache."
+    if kept := sorted(trained & set(forgotten)):
+        notice += f" The model's networks were trained on {name_some(kept)}. They keep that, and the name."
+    return printable(notice)
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,8 +2,8 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -67,3 +67,13 @@ def file_key(path: Path, *more: Any) -> str:
     """Changes whenever the file does: no program can set a file's change time back."""
     status = path.stat()
     return digest(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns, *more)
+
+
+def purge(prefixes: Collection[str]) -> None:
+    """Erase the results that start with any of these equally long texts from every encoder's cache."""
+    for path in cache_folder().glob("*.sqlite") if prefixes else ():
+        with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=LOCK_SECONDS)) as database, database:
+            database.execute("PRAGMA secure_delete = ON")
+            database.execute("CREATE TEMP TABLE gone (prefix BLOB PRIMARY KEY)")
+            database.executemany("INSERT INTO gone VALUES (?)", ((prefix.encode(),) for prefix in prefixes))
+            database.execute("DELETE FROM results WHERE substr(value, 1, ?) IN gone", (len(next(iter(prefixes))),))

@@ -12,7 +12,7 @@ from fewforge.media.near_copies import hash_distances
 
 # Look-alikes lie at most this share as far from each other as from the nearer examples of other classes. So the
 # sameness of a fixed camera or of aligned scans, which all classes share, does not count.
-SHARE_OF_OTHER_CLASSES = 0.55
+SHARE_OF_OTHER_CLASSES = 0.5
 NEARER_QUANTILE = 0.25
 # A class may just be easy, so features must also lie much closer than they usually do within a class,
 SHARE_OF_OWN_CLASS = 0.2

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewforge.backbones import DEFAULT_BACKBONE, Backbone
+from fewforge.backbones import DEFAULT_BACKBONE, Backbone, needs_trained_network
 from fewforge.backbones.class_names import name_vectors
 from fewforge.backbones.extraction import extract_features
 from fewforge.backbones.text import HASHED, text_revision
@@ -129,6 +129,14 @@ class Classifier:
         """The estimate of the model's accuracy, or None if no class has two examples that do not look alike."""
         return estimate if (estimate := self.estimate()).count else None
 
+    @property
+    def untested_classes_(self) -> list[Label]:
+        """The classes with at most one example, or only look-alikes. Their probabilities rest on defaults."""
+        if (held_out := self._predictor().held_out) is None:
+            return []
+        tested = set(held_out.targets[held_out.answers >= 0].unique().tolist())
+        return sorted(label for column, label in enumerate(self.contents.classes) if column not in tested)
+
     def estimate(self) -> CrossValidation:
         """Like `cross_validation_`, but also when all of its figures are None."""
         digests = [str(digest) for rows in self.contents.answerable() if rows for digest in rows.digests]  # type: ignore[union-attr]
@@ -184,9 +192,11 @@ class Classifier:
         write_model(Path(path), self.contents, self.method, self.seed)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a model's folder. No code in it is run."""
+    def load(cls, path: str | os.PathLike[str], backbone: str | None = None) -> Self:
+        """Read a model's folder. No code in it is run. `backbone` says where its networks are, if they have moved."""
         contents, method, seed = read_model(Path(path))
+        if backbone not in (None, contents.encoders.backbone):
+            contents.encoders.change_backbone(backbone and os.fspath(backbone))
         model = cls(contents.encoders.backbone, method, seed)
         model.contents = contents
         return model
@@ -228,6 +238,13 @@ class Classifier:
             self._learned = None
         vars(self).update(params)
         return self._changed() if params else self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no pretrained weights and no rehearsal, which both come back on need."""
+        encoders = self.contents.encoders
+        if encoders.recipe and not needs_trained_network(encoders.recipe):
+            encoders = replace(encoders, opened=None)
+        return vars(self) | {"contents": replace(self.contents, encoders=encoders), "_learned": None}
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, Tags, TargetTags

@@ -1,11 +1,22 @@
 """How a model turns files, captions and class names into vectors, and which stored vectors fit its own."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from fewforge.backbones import DEFAULT_BACKBONE, DEFAULT_WIDTHS, Backbone, needs_trained_network
+from fewforge.backbones.extraction import extract_features
 from fewforge.errors import InputError
 from fewforge.features import HUB_NAME, FeatureSet, View, check_same_encoder, text_view, widths_of
+from fewforge.model.locations import is_local
+
+PROBE_SIDE, PROBE_VALUES = 64, 64
+# The least cosine between the probes of one network, whatever the precision.
+SAME_NETWORK = 0.99
 
 
 @dataclass
@@ -17,12 +28,14 @@ class Encoders:
         recipe: Exactly how the features were made, once that is known.
         views: The parts of a row of features, once there are any.
         text_encoder: The name and revision of the network that made the caption vectors, once there are any.
+        probe: Some features of a fixed picture, by which a copy of the backbone can be recognised.
     """
 
     backbone: str | None
     recipe: dict[str, Any] | None = None
     views: tuple[View, ...] = ()
     text_encoder: tuple[str, str | None] | None = None
+    probe: list[float] | None = field(default=None, repr=False)
     opened: Backbone | None = field(default=None, repr=False)
 
     @property
@@ -33,7 +46,10 @@ class Encoders:
             )
         if self.opened is None:
             if self.recipe and not needs_trained_network(self.recipe):
-                self.opened = Backbone.from_recipe(self.recipe)
+                try:
+                    self.opened = Backbone.from_recipe(self.recipe)
+                except InputError as error:
+                    raise InputError(f"{error} To use a copy of the networks, give --backbone FOLDER.") from error
             else:
                 self.opened = Backbone(self.backbone)
             if self.width and self.width != sum(widths_of(self.opened.views)):
@@ -92,16 +108,58 @@ class Encoders:
             raise InputError(f"The model takes features of width {self.width}, but these have width {width}.")
 
     def change_backbone(self, name: str | None) -> None:
-        """Name the network that made a model's features, or choose another while it has none."""
-        if self.views and self.backbone is not None:
+        """Choose another backbone while there are no features. After that, only say where their networks are."""
+        if not self.views or self.backbone is None:
+            self.backbone, self.opened = name, None
+            if self.views and self.recipe and _revisions(self.network.describe()) != _revisions(self.recipe):
+                raise InputError(f"The model's features do not come from {name}. Give the backbone that made them.")
+            if self.views:
+                self.take_on_network()
+        elif not (name and is_local(name) and self._move_to(Backbone(name))):
             raise InputError(
-                f"The model's features come from {self.backbone}. To change the backbone, teach a new model."
+                f"The model's features come from {self.backbone}, and {name} is no copy of it. "
+                "To change the backbone, teach a new model."
             )
-        self.backbone, self.opened = name, None
-        if self.views and self.recipe and _revisions(self.network.describe()) != _revisions(self.recipe):
-            raise InputError(f"The model's features do not come from {name}. Give the backbone that made them.")
-        if self.views:
-            self.take_on_network()
+
+    def renamed(self, new_name: Callable[[str], str], revisions: Mapping[str, str] | None = None) -> "Encoders":
+        """The same networks under other names. `revisions` holds any new revisions, by the old names."""
+
+        def moved(network: tuple[str, str | None] | None) -> tuple[str, str | None] | None:
+            return network and (new_name(network[0]), (revisions or {}).get(network[0], network[1]))
+
+        views = tuple(replace(view, text_encoder=moved(view.text_encoder)) for view in self.views)
+        backbone, recipe = self.backbone and new_name(self.backbone), self.recipe
+        if backbone and recipe:
+            networks = [moved((entry["name"], entry["revision"])) or () for entry in recipe["encoders"]]
+            pairs = zip(recipe["encoders"], networks, strict=True)
+            recipe = recipe | {
+                "encoders": [entry | dict(zip(("name", "revision"), own, strict=True)) for entry, own in pairs]
+            }
+            backbone = "+".join(entry["name"] for entry in recipe["encoders"])
+        return Encoders(backbone, recipe, views, moved(self.text_encoder), self.probe)
+
+    def record_probe(self) -> None:
+        if self.probe is None and self.opened and self.recipe and not needs_trained_network(self.recipe):
+            self.probe = _probe(self.opened).tolist()
+
+    def _move_to(self, copy: Backbone) -> bool:
+        """Use `copy` from now on, if it gives the model's features."""
+        old = {entry["name"]: entry["revision"] for entry in self.recipe["encoders"]} if self.recipe else {}
+        if len(old) != len(copy.encoders):
+            return False
+        names = dict(zip(old, (encoder.name for encoder in copy.encoders), strict=True))
+        revisions = dict(zip(old, (encoder.revision for encoder in copy.encoders), strict=True))
+        moved = self.renamed(lambda name: names.get(name, name), revisions)
+        if sum(widths_of(moved.network.views)) != self.width:
+            return False
+        # A hub's revision says nothing about a folder, so there the features of a fixed picture decide.
+        if self.probe is not None:
+            same = bool(torch.cosine_similarity(_probe(moved.network), torch.tensor(self.probe), 0) > SAME_NETWORK)
+        else:
+            same = all(HUB_NAME.fullmatch(name) or revision == revisions[name] for name, revision in old.items())
+        if same:
+            vars(self).update(vars(moved), views=moved.network.views)
+        return same
 
     def _check_network(self, rows: FeatureSet) -> None:
         if not (self.recipe and rows.recipe):
@@ -111,6 +169,13 @@ class Encoders:
             raise InputError(
                 f"The model uses {self.backbone}, but the file's vectors come from {rows.backbone}. Extract them again."
             )
+
+
+def _probe(backbone: Backbone) -> Tensor:
+    rows, columns = np.mgrid[:PROBE_SIDE, :PROBE_SIDE]
+    picture = np.stack([4 * rows, 4 * columns, rows * columns], 2).astype(np.uint8)
+    features = extract_features(backbone, [picture], cache=False)[0]
+    return features[:: max(1, len(features) // PROBE_VALUES)]
 
 
 def _revisions(recipe: dict[str, Any]) -> list[str]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from fewforge.features import Label
 from fewforge.methods.look_alikes import balanced_weights
 
-Z_95 = 1.96
+TAIL = 0.025
 KEYS = ("balanced_accuracy", "interval", "chance", "recall", "untested", "groups")
 
 
@@ -62,7 +62,7 @@ class CrossValidation:
             # A mean over classes is as uncertain as a share of this many independent answers.
             effective_count = len(recalls) ** 2 / float((1 / groups_per_class).sum())
             self.accuracy, self.balanced_accuracy = 100 * int(right.sum()) / self.count, round(mean, 1)
-            self.interval = [round(100 * end, 1) for end in wilson_interval(mean / 100, effective_count)]
+            self.interval = [round(100 * end, 1) for end in interval_of(mean / 100, effective_count)]
         wrong = tested & ~right
         pairs = Counter(zip(targets[wrong].tolist(), held_out.answers[wrong].tolist(), strict=True))
         self.confusions = [(classes[true], classes[answer], count) for (true, answer), count in pairs.most_common()]
@@ -89,11 +89,16 @@ class CrossValidation:
         return self.rows if key == "rows" else vars(self)[key]
 
 
-def wilson_interval(share: float, count: float) -> tuple[float, float]:
-    """The 95% interval of a share of `count` answers. It keeps a width even when all of them are right."""
-    centre = share + Z_95**2 / (2 * count)
-    reach = Z_95 * (max(0.0, share * (1 - share)) / count + (Z_95 / (2 * count)) ** 2) ** 0.5
-    return max(0.0, centre - reach) / (1 + Z_95**2 / count), (centre + reach) / (1 + Z_95**2 / count)
+def interval_of(share: float, count: float) -> tuple[float, float]:
+    """Clopper and Pearson's 95% interval of a share of `count` answers.
+
+    It is on the wide side, which suits held-out answers: their fits share most examples, so they are not independent.
+    """
+    from scipy.special import betaincinv
+
+    right, wrong = share * count, (1 - share) * count
+    low = betaincinv(right, wrong + 1, TAIL) if right > 0 else 0.0
+    return float(low), float(betaincinv(right + 1, wrong, 1 - TAIL) if wrong > 0 else 1.0)
 
 
 def _rounded(percent: float | None) -> float | None:

@@ -76,13 +76,13 @@ def read_predictor(path: Path) -> Predictor:
     return Predictor(**optional | _nested(load_file(path)))
 
 
-def check_predictor(predictor: Predictor, width: int, classes: int, rows: int) -> None:
-    """Raise ValueError unless it suits a model with features of `width`, and so many classes and answerable rows."""
+def check_predictor(predictor: Predictor, width: int, classes: int) -> None:
+    """Raise ValueError unless it suits a model with so many classes and features of `width`."""
     if not all(np.isfinite(tensor.numpy()).all() for tensor in _flattened(predictor).values()):
         raise ValueError("its weights are not finite")
     widths = {len(predictor.familiarity.columns)} if predictor.familiarity else set()
     lengths = {len(column) for column in vars(predictor.held_out).values()} if predictor.held_out else set()
-    if sorted(predictor.order.tolist()) != list(range(classes)) or widths - {width} or lengths - {rows}:
+    if sorted(predictor.order.tolist()) != list(range(classes)) or widths - {width} or len(lengths) > 1:
         raise ValueError("its classes and weights disagree")
 
 

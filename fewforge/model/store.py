@@ -19,6 +19,7 @@ from fewforge.model import version_1
 from fewforge.model.contents import Contents
 from fewforge.model.encoders import Encoders
 from fewforge.model.labels import plain_labels
+from fewforge.model.locations import found_name, stored_name
 from fewforge.model.parts import check_predictor, read_predictor, read_rows, write_predictor, write_rows
 from fewforge.utils.feature_files import read_recipe, read_views
 from fewforge.utils.files import locked, read_json, write_json
@@ -33,8 +34,10 @@ DAMAGE = (SafetensorError, FileNotFoundError, LookupError, TypeError, ValueError
 
 def write_model(folder: Path, contents: Contents, method: str, seed: int) -> None:
     check_replaceable(folder)
-    stamp, encoders = uuid.uuid4().hex[:12], contents.encoders
-    trained = encoders.opened.trained_networks if encoders.opened else {}
+    stamp, opened = uuid.uuid4().hex[:12], contents.encoders.opened
+    trained = opened.trained_networks if opened and contents.encoders.recipe else {}
+    contents.encoders.record_probe()
+    encoders = contents.encoders.renamed(lambda name: stored_name(name, folder, stamp))
     with locked(folder):
         try:
             for name, network in (
@@ -48,8 +51,9 @@ def write_model(folder: Path, contents: Contents, method: str, seed: int) -> Non
                 "classes": sorted(contents.classes),
                 "method": method,
                 "seed": seed,
-                "backbone": encoders.opened.name if encoders.opened else encoders.backbone,
-                "networks": encoders.opened.describe() if trained and encoders.opened else encoders.recipe,
+                "backbone": encoders.backbone,
+                "networks": encoders.recipe,
+                "probe": encoders.probe,
                 "views": [asdict(view) for view in encoders.views],
                 "text_encoder": encoders.text_encoder,
                 "descriptions": list(contents.descriptions.items()),
@@ -120,7 +124,9 @@ def _read_contents(folder: Path, manifest: dict[str, Any]) -> Contents:
     name, recipe, text_encoder = (manifest[key] for key in ("backbone", "networks", "text_encoder"))
     encoders = Encoders(name and str(name), recipe and read_recipe(recipe), read_views(manifest["views"]))
     encoders.text_encoder = text_encoder and (str(text_encoder[0]), text_encoder[1])
-    if name and recipe and needs_trained_network(recipe):
+    encoders.probe = manifest["probe"] and [float(value) for value in manifest["probe"]]
+    encoders = encoders.renamed(lambda name: found_name(name, folder, manifest["stamp"]))
+    if name and (recipe := encoders.recipe) and needs_trained_network(recipe):
         positions = (position for position, entry in enumerate(recipe["encoders"]) if entry["embedded"])
         encoders.opened = Backbone.from_recipe(
             recipe, {position: file(f"backbone-{position}") for position in positions}
@@ -140,6 +146,5 @@ def _read_contents(folder: Path, manifest: dict[str, Any]) -> Contents:
     elif contents.classes:
         contents.predictor = read_predictor(file("predictor"))
     if contents.predictor:
-        rows = sum(len(part) for part in contents.answerable() if part)
-        check_predictor(contents.predictor, encoders.width, len(contents.classes), rows)
+        check_predictor(contents.predictor, encoders.width, len(contents.classes))
     return contents

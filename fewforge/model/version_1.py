@@ -1,5 +1,6 @@
 """The migration of models of format version 1."""
 
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from fewforge.backbones import Backbone, needs_trained_network
+from fewforge.errors import InputError
 from fewforge.features import widths_of
 from fewforge.methods.auto.names import NameScores
 from fewforge.methods.base import CosineHead, LinearHead
@@ -22,12 +24,14 @@ def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     """Version 1 had no inner layers, and recorded only the widths of its views."""
     recipe = manifest["networks"] and manifest["networks"] | {"inner_layers": False}
     blocks = (manifest["examples"] or manifest["base"] or {"blocks": []})["blocks"] or [manifest["width"]]
-    # A model without a recipe was taught with features alone. It read no names, and must not need a network now.
-    views = tuple(replace(view, text_encoder=None) for view in views_by_name(manifest["backbone"] or "", blocks))
-    if recipe and not needs_trained_network(recipe):
-        own = Backbone.from_recipe(recipe).views
-        views = own if sum(widths_of(own)) == manifest["width"] else views
-    return manifest | {"networks": recipe, "views": [asdict(view) for view in views]}
+    views = views_by_name(manifest["backbone"] or "", blocks)
+    if not recipe:  # It was taught with features alone. It read no names, and must not need a network now.
+        views = tuple(replace(view, text_encoder=None) for view in views)
+    elif not needs_trained_network(recipe):
+        with suppress(InputError):  # The networks may have moved, and the caller may be about to say where.
+            own = Backbone.from_recipe(recipe).views
+            views = own if sum(widths_of(own)) == manifest["width"] else views
+    return manifest | {"networks": recipe, "probe": None, "views": [asdict(view) for view in views]}
 
 
 def upgrade_contents(contents: Contents, predictor_file: Path) -> None:

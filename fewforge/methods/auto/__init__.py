@@ -60,7 +60,7 @@ class Auto(Method):
             setting = Setting(space, tuned.kernel, shared_view_shifts(examples, space))
             weights = scale * torch.tensor([score == "regression" for score in SCORES]).expand(len(counts), -1)
 
-        taught = with_helpful_copies(shots, setting, self.defaults)
+        taught = with_helpful_copies(shots, setting, names, self.defaults)
         earlier = self._seen_support(setting, seen) if seen else None
         support = Support(setting, taught, MOST_POINTS, shots.counts, earlier)
         coefficients, prototypes, bias = Scores.fit(support, count_offsets(counts, self.defaults)).weighted(weights)

@@ -1,9 +1,34 @@
 """Whether mirrored and turned copies of the examples help. They do where a picture has no "up"."""
 
+from dataclasses import replace
+
+import torch
+
 from fewforge.features import FeatureSet
 from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.names import NameScores
+from fewforge.methods.auto.regression import held_out_errors
 from fewforge.methods.auto.scores import Setting
+from fewforge.methods.auto.tuning import HeldOutLoss
+
+# Each choice is judged at the best of these multiples of the default scale.
+SCALE_FACTORS = (0.5, 0.7, 1.0, 1.4, 2.0)
 
 
-def with_helpful_copies(shots: FeatureSet, setting: Setting, defaults: Defaults) -> FeatureSet:
-    return shots
+def with_helpful_copies(shots: FeatureSet, setting: Setting, names: NameScores, defaults: Defaults) -> FeatureSet:
+    """The shots followed by their copies, if held-out shots are then predicted better, or else the shots alone."""
+    if shots.copies is None or not (loss := HeldOutLoss(shots, defaults)).tested.any():
+        return shots
+    originals = torch.arange(len(shots)).repeat(1 + shots.copies.shape[1])
+    features = torch.cat([shots.features, *shots.copies.unbind(1)])
+    gram = setting.kernel.penalised(setting.space(features))
+    # The shots' classes come last, after any seen ones.
+    targets = loss.members[originals] - names(features)[:, -len(shots.classes) :]
+
+    def misfit(rows: int) -> float:
+        errors = held_out_errors(gram[:rows, :rows], targets[:rows], loss.groups[originals[:rows]])
+        return min(float(loss(errors[: len(shots)], factor * defaults.scale)) for factor in SCALE_FACTORS)
+
+    if misfit(len(features)) >= misfit(len(shots)):
+        return shots
+    return replace(replace(shots, copies=None).take(originals), features=features)

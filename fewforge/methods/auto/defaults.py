@@ -24,27 +24,27 @@ class Defaults:
 
     view_weights: Mapping[str, float] = field(
         default_factory=lambda: {
-            "siglip output": 2.4,
-            "siglip inner": 1.8,
-            "siglip centre": 3.2,
-            "dinov2 output": 0.6,
-            "dinov2 inner": 0.35,
-            "dinov2 centre": 1.6,
+            "dinov2 output": 0.574,
+            "dinov2 inner": 0.394,
+            "dinov2 centre": 0.614,
+            "siglip output": 1.7,
+            "siglip inner": 0.703,
+            "siglip centre": 2.01,
         }
     )
     usual_distances: Mapping[str, float] = field(
         default_factory=lambda: {
-            "siglip output": 0.403,
-            "siglip inner": 0.12,
-            "siglip centre": 0.27,
-            "dinov2 output": 0.836,
-            "dinov2 inner": 0.147,
-            "dinov2 centre": 0.2,
+            "dinov2 output": 0.831,
+            "dinov2 inner": 0.152,
+            "dinov2 centre": 0.202,
+            "siglip output": 0.401,
+            "siglip inner": 0.117,
+            "siglip centre": 0.266,
         }
     )
-    spread_power: float = 5.3
-    name_weight: float = 9.5
-    scarcity_offset: float = 0.53
-    share_offset: float = 0.45
-    scale: float = 10.0
-    names_alone_scale: float = 50.0
+    spread_power: float = 5.17
+    name_weight: float = 8.87
+    scarcity_offset: float = 0.452
+    share_offset: float = 0.474
+    scale: float = 11.2
+    names_alone_scale: float = 39.8

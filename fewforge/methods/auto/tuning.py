@@ -24,8 +24,10 @@ MOST_ROWS = 400
 STEPS = 8
 TOLERANCE = 1e-3
 LARGEST_MOVE = 4.0  # In standard deviations.
-# The standard deviations of the normal priors on the logarithms of the factors that the examples fit.
-SCALE_DEVIATION, NAMES_DEVIATION, SHARPNESS_DEVIATION, VIEW_DEVIATION = 1.0, 0.5, 1.0, 0.75
+# The examples fit factors on the scale, the names, the sharpness, the ridge and each view. Their logarithms have normal
+# priors with these standard deviations. The sharpness and the ridge may only grow.
+DEVIATIONS, VIEW_DEVIATION = (1.0, 0.5, 1.0, 2.0), 0.75
+MAY_SHRINK = (True, True, False, False)
 
 
 @dataclass(frozen=True)
@@ -79,18 +81,19 @@ def tune(examples: FeatureSet, names: NameScores, defaults: Defaults) -> Tuned:
     views = [view - view.mean(0) for view in unit_views(sample.features, widths)]
     distances = torch.stack([squared_distances(view, view) for view in views], 2) / spreads
     name_scores = defaults.name_weight * names(sample.features)[:, classes]
-    penalty = RIDGE * torch.eye(len(sample))
 
     def misfit(factors: Tensor) -> Tensor:
-        scale, name_factor, sharpness, weights = *factors[:3], prior * factors[3:]
-        gram = (-SHARPNESS * sharpness * (distances @ weights) / weights.sum()).exp() + penalty
-        errors = held_out_errors(gram, loss.members - name_factor * name_scores, loss.groups)
+        scale, name_factor, sharpness, ridge = factors[: len(DEVIATIONS)]
+        weights = prior * factors[len(DEVIATIONS) :]
+        gram = (-SHARPNESS * sharpness * (distances @ weights) / weights.sum()).exp()
+        targets = loss.members - name_factor * name_scores
+        errors = held_out_errors(gram + RIDGE * ridge * torch.eye(len(gram)), targets, loss.groups)
         return loss(errors, defaults.scale * scale)
 
-    deviations = torch.tensor([SCALE_DEVIATION, NAMES_DEVIATION, SHARPNESS_DEVIATION, *[VIEW_DEVIATION] * len(views)])
-    factors = _most_probable(misfit, deviations)
-    kernel = Kernel(SHARPNESS * max(1.0, float(factors[2])), RIDGE)
-    return Tuned(prior * factors[3:], kernel, defaults.name_weight * float(factors[1]))
+    factors = _most_probable(misfit, len(views))
+    _, name_factor, sharpness, ridge = factors[: len(DEVIATIONS)].tolist()
+    kernel = Kernel(SHARPNESS * sharpness, RIDGE * ridge)
+    return Tuned(prior * factors[len(DEVIATIONS) :], kernel, defaults.name_weight * name_factor)
 
 
 def _sample_rows(examples: FeatureSet, classes: Tensor) -> Tensor:
@@ -99,16 +102,18 @@ def _sample_rows(examples: FeatureSet, classes: Tensor) -> Tensor:
     return torch.cat([own[torch.linspace(0, len(own) - 1, min(each, len(own))).long()] for own in own_rows])
 
 
-def _most_probable(misfit: Callable[[Tensor], Tensor], deviations: Tensor) -> Tensor:
+def _most_probable(misfit: Callable[[Tensor], Tensor], views: int) -> Tensor:
     """The factors that minimise a negative log-likelihood under log-normal priors around 1."""
     from scipy.optimize import minimize
+
+    deviations = torch.tensor([*DEVIATIONS, *[VIEW_DEVIATION] * views])
 
     def value_and_slope(values: np.ndarray) -> tuple[float, np.ndarray]:
         standardised = torch.tensor(values, dtype=torch.float32, requires_grad=True)
         value = misfit((standardised * deviations).exp()) + standardised.square().sum() / 2
         return value.item(), torch.autograd.grad(value, standardised)[0].double().numpy()
 
-    bounds = [(-LARGEST_MOVE, LARGEST_MOVE)] * len(deviations)
+    bounds = [(-LARGEST_MOVE * may_shrink, LARGEST_MOVE) for may_shrink in (*MAY_SHRINK, *[True] * views)]
     options = {"maxiter": STEPS, "maxfun": 2 * STEPS, "ftol": TOLERANCE}
     with torch.enable_grad():
         best = minimize(value_and_slope, np.zeros(len(deviations)), jac=True, bounds=bounds, options=options).x

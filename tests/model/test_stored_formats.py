@@ -10,7 +10,7 @@ import pytest
 from fewforge import Classifier
 from fewforge.features import FeatureSet
 
-STORED = Path(__file__).parent / "format-1"
+STORED = Path(__file__).parents[1] / "format-1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 
