@@ -19,7 +19,7 @@ from fewforge.methods import auto
 from fewforge.methods.auto import Auto
 from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.names import trusted_names
-from fewforge.methods.auto.regression import Kernel, Regression, held_out_errors
+from fewforge.methods.auto.regression import Kernel, Regression, held_out_errors, solve
 from fewforge.methods.auto.tuning import tune
 from fewforge.methods.base import Task
 from tests import samples
@@ -45,7 +45,7 @@ def test_the_regression_equals_scikit_learns_also_in_two_parts():
     points, targets = torch.randn(9, 4, generator=torch.Generator().manual_seed(0)), torch.eye(3).repeat(3, 1)
     expected = KernelRidge(alpha=KERNEL.ridge, kernel="rbf", gamma=KERNEL.sharpness).fit(points, targets).dual_coef_
     for regression in (Regression(KERNEL, points), Regression(KERNEL, points[5:], Regression(KERNEL, points[:5]))):
-        np.testing.assert_allclose(regression.solve(targets), expected, atol=1e-4)
+        np.testing.assert_allclose(solve(regression.factor, targets), expected, atol=1e-4)
 
 
 @given(st.lists(st.integers(0, 4), min_size=3, max_size=10).filter(lambda groups: len(set(groups)) > 1))
@@ -54,7 +54,7 @@ def test_held_out_errors_equal_a_fit_without_each_group(groups):
     points, targets = torch.randn(len(groups), 4, generator=rng), torch.randn(len(groups), 2, generator=rng)
     errors = held_out_errors(KERNEL.penalised(points), targets, groups)
     for out in (groups == group for group in groups.unique()):
-        predicted = KERNEL(points[out], points[~out]) @ Regression(KERNEL, points[~out]).solve(targets[~out])
+        predicted = KERNEL(points[out], points[~out]) @ solve(Regression(KERNEL, points[~out]).factor, targets[~out])
         torch.testing.assert_close(errors[out], targets[out] - predicted, atol=1e-3, rtol=0)
 
 

@@ -13,9 +13,9 @@ from fewforge.methods.auto.copies import with_helpful_copies
 from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.episodes import EpisodeScorer
 from fewforge.methods.auto.names import trusted_names
-from fewforge.methods.auto.regression import count_offsets
+from fewforge.methods.auto.regression import count_offsets, solve
 from fewforge.methods.auto.rehearsal import Rehearsal
-from fewforge.methods.auto.scores import SCORES, KernelHead, Scores, Setting, Support
+from fewforge.methods.auto.scores import SCORES, KernelHead, Setting, Support
 from fewforge.methods.auto.space import NARROW, Space
 from fewforge.methods.auto.tuning import tune
 from fewforge.methods.auto.weights import class_terms
@@ -63,7 +63,7 @@ class Auto(Method):
         taught = with_helpful_copies(shots, setting, names, self.defaults)
         earlier = self._seen_support(setting, seen) if seen else None
         support = Support(setting, taught, MOST_POINTS, shots.counts, earlier)
-        coefficients, prototypes, bias = Scores.fit(support, count_offsets(counts, self.defaults)).weighted(weights)
+        coefficients, prototypes, bias = support.scores(count_offsets(counts, self.defaults)).weighted(weights)
 
         # The regression fits what the names leave over, so their scores at its points are taken off its targets.
         names = names.scaled(scale)
@@ -71,7 +71,7 @@ class Auto(Method):
             explained = support.at_points(taught, names(taught.features))
             if seen and earlier:
                 explained = torch.cat([earlier.at_points(seen, names(seen.features)), explained])
-            coefficients = coefficients - support.regression.solve(explained).T
+            coefficients = coefficients - solve(support.regression.factor, explained).T
         sharpness, points = torch.tensor(setting.kernel.sharpness), support.regression.points
         return KernelHead(setting.space, names, sharpness, points, coefficients.contiguous(), prototypes, bias)
 

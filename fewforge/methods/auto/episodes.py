@@ -41,8 +41,8 @@ class EpisodeScorer:
             gram = pick_columns(F.embedding(rows, self.tables[0]), rows)
         else:
             gram = self.kernel.penalised(shots.flatten(1, 2))
-        solved = torch.cholesky_solve(self.members.expand(len(rows), -1, -1), torch.linalg.cholesky(gram))
-        scores = Scores.of(solved, self.offsets, shots.mean(2), self.hubness[support].mean(2))
+        means, hubness = shots.mean(2), self.hubness[support].mean(2)
+        scores = Scores.fit(torch.linalg.cholesky(gram), self.members, self.offsets, means, hubness)
         coefficients, prototypes, bias = scores.weighted(self.weights)
         if self.tables:
             logits = products(prototypes, self.points).baddbmm_(coefficients, F.embedding(rows, self.tables[1]))

@@ -13,7 +13,7 @@ from fewforge.features import FeatureSet, Label
 from fewforge.methods.auto.captions import Generate
 from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.regression import count_offsets
-from fewforge.methods.auto.scores import Scores, Support
+from fewforge.methods.auto.scores import Support
 from fewforge.methods.auto.weights import Episode, class_terms
 from fewforge.methods.auto.whitening import Choices, Whitening
 from fewforge.utils.seeding import random_stream
@@ -107,7 +107,7 @@ class Fold:
             counts = torch.cat([seen_counts, taught.counts])
             support = Support(setting, taught, len(taught), taught.counts, seen)
             similarities = setting.kernel(queries, support.regression.points)
-            scores = Scores.fit(support, count_offsets(counts, defaults)).each(queries, similarities)
+            scores = support.scores(count_offsets(counts, defaults)).each(queries, similarities)
             yield Episode.of(scores, class_terms(counts, len(seen_counts)), targets, len(seen_counts))
 
     def _pick(self, values: Tensor, count: int) -> Tensor:

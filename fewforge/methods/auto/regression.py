@@ -46,10 +46,11 @@ class Regression:
         self.factor = F.pad(earlier.factor.T, (0, len(points), 0, len(points))).T
         self.factor[-len(points) :] = torch.cat([across.T, torch.linalg.cholesky(gram - across.T @ across)], 1)
 
-    def solve(self, targets: Tensor) -> Tensor:
-        """The (S, C) coefficients that fit (S, C) targets."""
-        half = torch.linalg.solve_triangular(self.factor, targets, upper=False)
-        return torch.linalg.solve_triangular(self.factor.T, half, upper=True)
+
+def solve(factor: Tensor, targets: Tensor) -> Tensor:
+    """The (..., S, C) coefficients that fit (S, C) targets, from the (..., S, S) Cholesky factor."""
+    half = torch.linalg.solve_triangular(factor, targets, upper=False)
+    return torch.linalg.solve_triangular(factor.mT, half, upper=True)
 
 
 def count_offsets(counts: Tensor, defaults: Defaults) -> Tensor:

@@ -27,7 +27,7 @@ TRAINED_SHARES = (0.0, 0.5, 1.0)
 SHOTS = (1, 1, 1, 2, 5, 5, 12, None, None)
 JOINT_SHOTS = (1, 1, 2, 5, None)
 # The weights of `SCORES`, without and with the factor 1 / examples, where base classes are too few to hold any out.
-USUAL_WEIGHTS = torch.tensor([[5.1, 15.7, 0.0, 0.0], [5.5, -6.9, 0.0, 0.0]])
+USUAL_WEIGHTS = torch.tensor([[5.1, 0.0, 15.7, 0.0, 0.0], [5.5, 0.0, -6.9, 0.0, 0.0]])
 # Measured on the validation classes of three encoders trained from scratch: their base classes collapse further than
 # this, and their novel classes do best with this weight of captions and this share of the shrinkage.
 MEMORISED_COLLAPSE = 0.65

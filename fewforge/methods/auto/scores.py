@@ -11,11 +11,11 @@ from torch.nn import functional as F
 from fewforge.fast.linear import fast_linear
 from fewforge.features import FeatureSet
 from fewforge.methods.auto.names import NameScores
-from fewforge.methods.auto.regression import Kernel, Regression
+from fewforge.methods.auto.regression import Kernel, Regression, solve
 from fewforge.methods.auto.space import ROWS_PER_PASS, Space
 from fewforge.methods.base import Head
 
-SCORES = ("regression", "prototype", "hubness", "constant")
+SCORES = ("regression", "kernel mean", "prototype", "hubness", "constant")
 NEIGHBOURS = 15
 # A caption moves its example less as the class's examples grow.
 CAPTION_POWER = -0.6
@@ -80,6 +80,9 @@ class Support:
                 torch.cat([earlier.hubness, self.hubness]),
             )
 
+    def scores(self, offsets: Tensor) -> "Scores":
+        return Scores.fit(self.regression.factor, F.one_hot(self.labels).float(), offsets, self.means, self.hubness)
+
     def at_points(self, rows: FeatureSet, values: Tensor) -> Tensor:
         """(N, W) values of the rows that this support was given, at its own points."""
         return torch.cat([values[self.rows], rows.class_means(values)[self.thinned]])
@@ -92,36 +95,36 @@ class Scores:
     Attributes:
         coefficients: (..., S, C) of the regression.
         offsets: (C,) added to the regression's scores.
+        kernel_means: (..., S, C) the weights of the points in each class's unit mean in the kernel's space.
         prototypes: (..., C, d) the class means at unit length.
         hubness: (..., C), divided by the length of the mean as the prototypes are.
     """
 
     coefficients: Tensor
     offsets: Tensor
+    kernel_means: Tensor
     prototypes: Tensor
     hubness: Tensor
 
     @classmethod
-    def of(cls, coefficients: Tensor, offsets: Tensor, means: Tensor, hubness: Tensor) -> Self:
+    def fit(cls, factor: Tensor, members: Tensor, offsets: Tensor, means: Tensor, hubness: Tensor) -> Self:
+        """From the (..., S, S) Cholesky factor, (S, C) one-hot labels, and the classes' means and mean hubness."""
         lengths = means.norm(dim=-1, keepdim=True).clamp(min=torch.finfo().eps)
-        return cls(coefficients, offsets, means / lengths, hubness / lengths[..., 0])
-
-    @classmethod
-    def fit(cls, support: Support, offsets: Tensor) -> Self:
-        coefficients = support.regression.solve(F.one_hot(support.labels).float())
-        return cls.of(coefficients, offsets, support.means, support.hubness)
+        kernel_means = members / (factor.mT @ members).norm(dim=-2, keepdim=True)
+        return cls(solve(factor, members), offsets, kernel_means, means / lengths, hubness / lengths[..., 0])
 
     def each(self, queries: Tensor, similarities: Tensor) -> Tensor:
         """(Q, d) points and their (Q, S) kernel values to (Q, C, scores)."""
-        regression = similarities @ self.coefficients + self.offsets
-        columns = regression, queries @ self.prototypes.T, self.hubness, torch.ones(())
+        regression, kernel_mean = similarities @ self.coefficients + self.offsets, similarities @ self.kernel_means
+        columns = regression, kernel_mean, queries @ self.prototypes.T, self.hubness, torch.ones(())
         return torch.stack(torch.broadcast_tensors(*columns), -1)
 
     def weighted(self, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """With (C, scores) weights: (..., C, S) for kernel values, (..., C, d) for points, and a (..., C) bias."""
-        regression, prototype, hubness, constant = weights.T
+        regression, kernel_mean, prototype, hubness, constant = weights.T
+        coefficients = regression * self.coefficients + kernel_mean * self.kernel_means
         bias = regression * self.offsets + hubness * self.hubness + constant
-        return (self.coefficients * regression).mT, self.prototypes * prototype[:, None], bias
+        return coefficients.mT, self.prototypes * prototype[:, None], bias
 
 
 @dataclass
