@@ -1,4 +1,4 @@
-"""`make accuracy`: `auto` beside its peers on the same episodes and runs, and `auto` without each of its parts."""
+"""`auto` beside peers that learn from base classes, on the same episodes and runs of the papers' data."""
 
 import argparse
 import sys
@@ -25,14 +25,6 @@ CELLS = {
     "cub_dinov2s": None,
     "ucf101_dinov2s, by clip": False,
     "ucf101_dinov2s, by source": True,
-}
-ABLATIONS = {
-    "learned space": ["space"],
-    "text": ["text"],
-    "crowding": ["crowding"],
-    "kernels": ["kernel mean", "kernel ridge"],
-    "memorisation": ["memorisation"],
-    "balance": ["balance", "constant"],
 }
 
 
@@ -80,7 +72,7 @@ def main():
     parser.add_argument("only", nargs="?", default="", help="run only the features whose names contain this")
     parser.add_argument("--episodes", type=int, default=30)
     parser.add_argument("--runs", type=int, default=3)
-    options, peer_rows, ablation_rows = parser.parse_args(), [], []
+    options, peer_rows = parser.parse_args(), []
     warnings.filterwarnings("ignore", module="sklearn")
     for cell, by_source in ((cell, by_source) for cell, by_source in CELLS.items() if options.only in cell):
         data = FeatureSet.load(data_folder() / "features" / f"{cell.split(',')[0]}.npz")
@@ -105,19 +97,8 @@ def main():
                     *(beside(score(partial(tuned, each, by_source, shot))) for each in PEERS.values()),
                 ]
             )
-            applies = {
-                "text": by_source is None,
-                "memorisation": "halfresnet" in cell,
-                "balance": by_source is not None,
-            }
-            changes = [
-                beside(score(lambda _, parts=parts: Auto(without=parts))) if applies.get(name, True) else ""
-                for name, parts in ABLATIONS.items()
-            ]
-            ablation_rows.append([cell, shot, *changes])
-            print(*peer_rows[-1], *changes, sep=" | ", file=sys.stderr)
+            print(*peer_rows[-1], sep=" | ", file=sys.stderr)
     print_table(Table("", "Each peer less auto", ["features", "shots", "auto", *PEERS], peer_rows))
-    print_table(Table("", "auto without a part, less auto", ["features", "shots", *ABLATIONS], ablation_rows))
 
 
 if __name__ == "__main__":

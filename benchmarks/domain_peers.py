@@ -23,7 +23,7 @@ FEATURES = {
     "all views": lambda view: True,
 }
 # Every peer may also favour small classes, by these multiples of its scores' standard deviation over examples ** 1/3.
-OFFSETS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0)
+OFFSETS = (0.0, 0.5, 1.0, 2.0, 3.0, 4.0, 6.0)
 
 
 @dataclass
@@ -121,8 +121,8 @@ def grid(peer, **choices) -> list[partial]:
 
 PEERS = {
     "nearest mean": grid(nearest_mean, centred=(False, True)),
-    "logistic regression": grid(logistic_regression, standardised=(False, True), strength=(3.0, 30.0, 300.0)),
-    "SVC": grid(svc, sharpness=(0.1, 0.5), strength=(3.0, 100.0)),
-    "GDA": grid(gda, name_weight=(0.0, 3.0, 6.0, 12.0, 25.0, 50.0)),
-    "ProKeR": grid(proker, sharpness=(0.1, 0.5), ridge=(0.003, 0.03, 0.3), name_weight=(0.0, 1.0, 2.0, 4.0, 8.0)),
+    "logistic regression": grid(logistic_regression, standardised=(False, True), strength=(30.0, 300.0, 3000.0)),
+    "SVC": grid(svc, sharpness=(0.02, 0.1, 0.5), strength=(3.0, 300.0)),
+    "GDA": grid(gda, name_weight=(0.0, 1.0, 3.0, 6.0, 12.0, 25.0)),
+    "ProKeR": grid(proker, sharpness=(0.1, 0.5), ridge=(0.001, 0.03, 0.3), name_weight=(0.0, 2.0, 4.0, 8.0, 12.0)),
 }

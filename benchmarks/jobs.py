@@ -205,7 +205,7 @@ def extract(kind, ours, scratch):
         seconds, _ = timed(
             lambda: cli.main(["extract", str(folder), f"--out={scratch / 'rows.npz'}", f"--backbone={DINO}"])
         )
-        features = FeatureSet.load(scratch / "rows.npz").features
+        features = FeatureSet.load(scratch / "rows.npz").outputs().features
     else:
         network = plain.transformers_encoder(DINO)
         seconds, features = timed(lambda: plain.extract(network, sorted(folder.glob("*/*"))))
@@ -223,7 +223,13 @@ def classify(ours, scratch):
     paths = sorted(photo_folder(scratch, 3, 2).glob("*/*"))
     model = Classifier().teach(paths[::2], [path.parent.name for path in paths[::2]])
     model.save(scratch / "model")
-    torch.save({"classes": model.classes_.tolist(), "means": model.transform(paths[::2])}, scratch / "means.pt")
+    torch.save(
+        {
+            "classes": model.classes_.tolist(),
+            "means": model.contents.as_taught(model.contents.examples).outputs().features,
+        },
+        scratch / "means.pt",
+    )
     words = (
         [cli.__file__, "classify", scratch / "model"]
         if ours

@@ -25,8 +25,10 @@ FORBIDDEN = {
 }
 
 
-@pytest.mark.parametrize("package", FORBIDDEN)
-def test_imports_point_one_way(package):
+LAYERS = ("media", "backbones", "networks", "generators", "methods", "evaluation", "model", "reports")
+
+
+def imports_of(package):
     nodes = [
         (path, node)
         for path in (samples.ROOT / package).rglob("*.py")
@@ -34,7 +36,19 @@ def test_imports_point_one_way(package):
     ]
     imports = [(path, node.module) for path, node in nodes if isinstance(node, ast.ImportFrom)]
     imports += [(path, alias.name) for path, node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    assert imports and not [(path, name) for path, name in imports if name.split(".")[0] in FORBIDDEN[package]]
+    assert imports
+    return imports
+
+
+@pytest.mark.parametrize("package", FORBIDDEN)
+def test_imports_point_one_way(package):
+    assert not [(path, name) for path, name in imports_of(package) if name.split(".")[0] in FORBIDDEN[package]]
+
+
+@pytest.mark.parametrize("layer", LAYERS[:-1])
+def test_the_librarys_folders_import_only_from_those_above(layer):
+    below = tuple(f"fewforge.{name}" for name in LAYERS[LAYERS.index(layer) + 1 :])
+    assert not [(path, name) for path, name in imports_of(f"fewforge/{layer}") if name.startswith(below)]
 
 
 def loaded_by(*command_lines):

@@ -262,8 +262,7 @@ class Classifier:
     def _learn(self) -> Method:
         method = make_method(self.method, self.contents.generators, self.seed)
         if self.contents.base is not None:
-            with torch.inference_mode(False):
-                method.learn_base(self.contents.as_taught(self.contents.base))
+            method.learn_base(self.contents.as_taught(self.contents.base))
         return method
 
     def _predictor(self) -> Predictor:
@@ -281,5 +280,4 @@ class Classifier:
             names = name_vectors(views, classes, contents.descriptions, needed=classes)
         elif self.method == "auto":
             names = name_vectors(views, classes, contents.descriptions)
-        with torch.inference_mode(False):
-            return Predictor.fit(self._learned, shots, seen, classes, views, names)
+        return Predictor.fit(self._learned, shots, seen, classes, views, names)

@@ -67,6 +67,12 @@ def test_small_classes_get_their_share_of_the_answers(counts):
     assert np.mean(shares) == pytest.approx(float(small.float().mean()), abs=0.1)
 
 
+def test_it_fits_inside_inference_mode():
+    expected = accuracy(*task([4] * 3)[:3])
+    with torch.inference_mode():
+        assert accuracy(*task([4] * 3)[:3]) == expected
+
+
 def test_a_view_of_noise_loses_its_weight():
     shots, *_ = task([10] * 8, noise=1.8)
     noise = torch.randn(len(shots), WIDTH, generator=torch.Generator().manual_seed(1))

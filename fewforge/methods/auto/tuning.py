@@ -68,6 +68,7 @@ def prior_view_weights(names: list[str], distances: Tensor, defaults: Defaults) 
     return weights * (defaults.spread_power * spreads.clamp(-LARGEST_LOG_SPREAD, LARGEST_LOG_SPREAD)).exp()
 
 
+@torch.inference_mode(False)
 def tune(examples: FeatureSet, names: NameScores, defaults: Defaults) -> Tuned:
     """The defaults, each moved by the factor that best predicts held-out examples, if any can be held out."""
     widths = widths_of(examples.views)
