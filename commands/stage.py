@@ -4,6 +4,8 @@ import logging
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,14 +20,19 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException, SI
 
 from commands.config_files import configs_read_as_saved
 from commands.lightning_setup import Parser, quieten_lightning
+from commands.runner.dev_runs import discarded, scratch_folder
 from datamodules.few_shot import FewShotData
 from fewforge.errors import InputError
+from fewforge.evaluation.runs import Run
+from fewforge.reports.files import RESULTS
 from fewforge.reports.terminal import print_results
 from fewforge.utils.devices import best_device, has_fast_bf16
 from fewforge.utils.files import locked, read_json, written_whole
 from lightning_modules.callbacks import CHECKPOINT_NAME, ResumePoint, WholeCheckpointIO, read_checkpoint
+from lightning_modules.classifier import FewShotClassifier
 from lightning_modules.encoder import EncoderPretraining
 from lightning_modules.stage import Stage, TrainedStage
+from lightning_modules.versions import CONFIG_NAME, EARLIER, MODEL
 
 log = logging.getLogger("fewforge.stage")
 
@@ -77,6 +84,11 @@ class StageCLI(LightningCLI):
             "--checkpoint_seconds", type=float, default=30.0, help="The least time between checkpoints."
         )
         parser.add_argument("--quick", type=dict[str, Any], default={}, help="The keys that `pipeline --quick` sets.")
+        parser.add_argument(
+            "--replace",
+            action="store_true",
+            help="Write the classifier stage's model over one that was taught further.",
+        )
         parser.link_arguments("seed_everything", "data.init_args.seed")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
@@ -91,13 +103,21 @@ class StageCLI(LightningCLI):
         return self.config[self.config.subcommand]
 
     @property
+    def is_dev_run(self) -> bool:
+        return bool(self.options.trainer.fast_dev_run) and self.subcommand in ("fit", "test")
+
+    @property
     def folder(self) -> Path:
-        return Path(self.options.out, self.options.name)
+        """Where the stage writes."""
+        out = Path(self.options.out)
+        return (scratch_folder(out) if self.is_dev_run else out) / self.options.name
 
     def before_instantiate_classes(self) -> None:
         options, trainer = self.options, self.options.trainer
         if options.get("data") is None:
             raise InputError("The config has no `data` section. Start from one in configs/.")
+        if options.name in (EARLIER, MODEL):
+            raise InputError(f"An experiment has a folder `{options.name}` of its own. Give the stage another name.")
         if trainer.precision is None:
             device = "cpu" if trainer.accelerator == "cpu" else best_device().type
             trainer.precision = "bf16-mixed" if has_fast_bf16(device) else "32-true"
@@ -108,12 +128,15 @@ class StageCLI(LightningCLI):
         # One spelling for each value, so that another does not make the stage stale.
         trainer.precision = PRECISIONS.get(str(trainer.precision), trainer.precision)
         trainer.devices = int(trainer.devices) if str(trainer.devices).isdigit() else trainer.devices
-        self.config_text = self._parser(self.subcommand).dump(options, skip_none=False)
-        dumped = yaml.safe_load(self.config_text)
+        dumped = yaml.safe_load(self._parser(self.subcommand).dump(options, skip_none=False))
+        del dumped["replace"]  # Consent holds for one command, so a saved config must not carry it.
+        self.config_text = yaml.safe_dump(dumped, allow_unicode=True, sort_keys=False)
         settings = {key: dumped["trainer"][key] for key in RESULT_SETTINGS}
         self.recipe = {"model": dumped["model"], "trainer": settings, "seed": options.seed_everything}
+        # A single stage reads the experiment's own networks, even in a fast_dev_run.
+        inputs = str(scratch_folder(Path(options.out))) if self.wait and self.is_dev_run else options.out
         for key in ("model", "data"):
-            options[key] = _fill_in(options[key], options.out)
+            options[key] = _fill_in(options[key], inputs)
 
     def instantiate_classes(self) -> None:
         try:
@@ -123,6 +146,8 @@ class StageCLI(LightningCLI):
         self.datamodule = self.shared_data.setdefault(repr(self.options.data), self.datamodule)
         self.model.recipe, self.model.trainer = self.recipe, self.trainer
         self.trainer.datamodule = self.datamodule  # type: ignore[attr-defined]
+        if isinstance(self.model, FewShotClassifier):
+            self.model.replaces_taught = self.options.replace
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         given = self._get(self.config_init, "trainer")
@@ -131,7 +156,7 @@ class StageCLI(LightningCLI):
         if show_progress:
             callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
         loggers = [CSVLogger(self.folder, "logs")] if given.logger in (None, True) else _listed(given.logger)
-        if self.options.wandb:
+        if self.options.wandb and not self.is_dev_run:
             from lightning_modules.tracking import wandb_logger
 
             loggers.append(wandb_logger(self.options.wandb, self.folder, self.recipe))
@@ -160,32 +185,30 @@ class StageCLI(LightningCLI):
     def fit(self, ckpt_path: str | None = None, **_: Any) -> None:
         if not self.wait:
             self.model.check()
-            self.train(ckpt_path)
-            self._print_results()
+            with experiment_folder(Path(self.options.out), self.is_dev_run):
+                self.train(ckpt_path)
+                self._print_results()
 
     def train(self, ckpt_path: str | None = None) -> None:
         """Train every run that is not up to date, resuming where a checkpoint allows."""
-        with locked(Path(self.options.out), rank_zero_only.rank == 0):  # type: ignore[attr-defined]
-            stacks = [self._checkpoint_runs(Path(ckpt_path))] if ckpt_path else self.model.pending()
-            if not stacks:
-                rank_zero_only(log.info)("%s is up to date.", self.folder)
-                return
-            rank_zero_only(self._save_config)()
-            for stack in stacks:
-                self.instantiate_classes()  # A Trainer serves one fit, and must see any ranks that have started since.
-                self.datamodule.stack = stack
-                runs = f", runs {stack[0].index + 1} to {stack[-1].index + 1}" if len(self.datamodule.runs) > 1 else ""
-                rank_zero_only(log.info)("Stage %s%s", self.options.name, runs)
-                try:
-                    if isinstance(self.model, TrainedStage):
-                        self.trainer.fit(
-                            self.model, datamodule=self.datamodule, ckpt_path=ckpt_path or self._resumable()
-                        )
-                    else:
-                        self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
-                except SIGTERMException:  # Lightning would end with status 0.
-                    sys.exit(143)
-            self._finish_tracking()
+        stacks = [self._checkpoint_runs(Path(ckpt_path))] if ckpt_path else self.model.pending()
+        if not stacks:
+            rank_zero_only(log.info)("%s is up to date.", self.folder)
+            return
+        self._make_room([run for stack in stacks for run in stack])
+        for stack in stacks:
+            self.instantiate_classes()  # A Trainer serves one fit, and must see any ranks that have started since.
+            self.datamodule.stack = stack
+            runs = f", runs {stack[0].index + 1} to {stack[-1].index + 1}" if len(self.datamodule.runs) > 1 else ""
+            rank_zero_only(log.info)("Stage %s%s", self.options.name, runs)
+            try:
+                if isinstance(self.model, TrainedStage):
+                    self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=ckpt_path or self._resumable())
+                else:
+                    self.trainer.test(self.model, datamodule=self.datamodule, verbose=False)
+            except SIGTERMException:  # Lightning would end with status 0.
+                sys.exit(143)
+        self._finish_tracking()
 
     def validate(self, ckpt_path: str | None = None, **_: Any) -> None:
         if self.datamodule.runs[0].split.validation.sum() < 2:
@@ -196,22 +219,36 @@ class StageCLI(LightningCLI):
 
     def test(self, ckpt_path: str | None = None, **_: Any) -> None:
         self._apply(self.trainer.test, ckpt_path)
-        self._print_results()
 
     def predict(self, ckpt_path: str | None = None, **_: Any) -> None:
         self._apply(self.trainer.predict, ckpt_path)
 
     def _apply(self, action: Any, ckpt_path: str | None) -> None:
         self.model.check()
+        out = Path(self.options.out)
         checkpoint, self.datamodule.stack = None, self.datamodule.runs
         if isinstance(self.model, TrainedStage):
-            checkpoint = Path(ckpt_path or self.folder / CHECKPOINT_NAME)
+            checkpoint = Path(ckpt_path or out / self.options.name / CHECKPOINT_NAME)
             self.datamodule.stack = self._checkpoint_runs(checkpoint)
-        with locked(Path(self.options.out), rank_zero_only.rank == 0):  # type: ignore[attr-defined]
+        writes_results = checkpoint is None and self.subcommand == "test"
+        with experiment_folder(out, self.is_dev_run):
+            if writes_results:
+                self._make_room(self.datamodule.runs)
             action(self.model, datamodule=self.datamodule, ckpt_path=checkpoint)
-        self._finish_tracking()
+            self._finish_tracking()
+            if writes_results:
+                self._print_results()
 
-    def _checkpoint_runs(self, checkpoint: Path) -> list[Any]:
+    def _make_room(self, runs: list[Run]) -> None:
+        """Keep what the stage is about to replace, then record its config."""
+        if isinstance(self.model, FewShotClassifier):
+            self.model.check_model_replaceable()
+        if rank_zero_only.rank == 0:  # type: ignore[attr-defined]
+            self.model.keep_earlier(runs)
+            with written_whole(self.folder / CONFIG_NAME) as partial:
+                partial.write_text(self.config_text, encoding="utf-8")
+
+    def _checkpoint_runs(self, checkpoint: Path) -> list[Run]:
         if not checkpoint.is_file():
             raise InputError(f"{checkpoint} does not exist. Run `fit` first, or give --ckpt_path.")
         indices = [record["run"] for record in read_checkpoint(checkpoint)["fewforge"]["runs"]]
@@ -229,19 +266,23 @@ class StageCLI(LightningCLI):
         return None
 
     def _print_results(self) -> None:
-        if not isinstance(self.model, TrainedStage) and self.trainer.is_global_zero:
-            print_results(read_json(Path(self.options.out, "results.json")))
-
-    def _save_config(self) -> None:
-        with written_whole(self.folder / "config.yaml") as partial:
-            partial.write_text(self.config_text, encoding="utf-8")
+        if not isinstance(self.model, TrainedStage) and self.trainer.is_global_zero and not self.is_dev_run:
+            print_results(read_json(self.folder.parent / RESULTS))
 
     def _finish_tracking(self) -> None:
-        if self.options.wandb and self.trainer.is_global_zero:
+        if self.options.wandb and not self.is_dev_run and self.trainer.is_global_zero:
             from lightning_modules.tracking import finish_run
 
             has_results = not isinstance(self.model, TrainedStage) and self.subcommand in ("fit", "test")
             finish_run(cast(WandbLogger, self.trainer.loggers[-1]), self.folder, self.needs(), has_results)
+
+
+@contextmanager
+def experiment_folder(out: Path, is_dev_run: bool) -> Iterator[None]:
+    """The first rank keeps other commands out, and clears up after a fast_dev_run."""
+    first_rank = rank_zero_only.rank == 0  # type: ignore[attr-defined]
+    with locked(out, first_rank), discarded(out, first_rank and is_dev_run):
+        yield
 
 
 def _listed(value: Any) -> list[Any]:

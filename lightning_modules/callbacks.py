@@ -13,11 +13,11 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from fewforge.errors import InputError
 from fewforge.utils.files import written_whole
-from lightning_modules.stage import CHECKPOINT_VERSION
 
 log = logging.getLogger("fewforge.stage")
 
 CHECKPOINT_NAME = "last.ckpt"
+CHECKPOINT_VERSION = 1
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

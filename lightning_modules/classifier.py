@@ -1,6 +1,7 @@
 """The last stage of both papers: scores every method on the same episodes or runs, and saves the model."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -18,19 +19,26 @@ from fewforge.methods.base import Method, Task
 from fewforge.methods.linear import Linear
 from fewforge.methods.prototypes import Prototypes
 from fewforge.model.classifier import Classifier
-from fewforge.model.store import check_replaceable
+from fewforge.reports.files import PAGE, RESULTS, stored_settings
 from fewforge.reports.settings import environment, package_version
-from fewforge.utils.files import digest, file_digest, read_json, write_json
+from fewforge.utils.files import digest, file_digest, locked, write_json
 from fewforge.utils.seeding import derive_seed
 from fewforge.utils.storage import load_network, network_path, stored_provenance
-from lightning_modules.stage import Stage, one_shot_accuracy
+from lightning_modules.overwriting import check_not_taught, check_own_files
+from lightning_modules.stage import PREDICTIONS_NAME, Stage, one_shot_accuracy
+from lightning_modules.versions import MODEL, keep_results
 
 
 class FewShotClassifier(Stage):
     """Nearest prototypes in episodes for image-text data, and a linear layer in generalized runs for videos.
 
     It fits thousands of small classifiers rather than one network, so its work is Lightning's test loop.
+
+    Attributes:
+        replaces_taught: Whether a new model may take the place of one that was taught further.
     """
+
+    replaces_taught = False
 
     def __init__(
         self,
@@ -75,7 +83,7 @@ class FewShotClassifier(Stage):
         return self.folder.parent
 
     def check(self) -> None:
-        check_replaceable(self.out / "model")
+        check_own_files(self.folder)
         for trial in [*self.trials, Trial(self.saved_method)]:
             trial.check(self.generators)
         if self.data.generalized:
@@ -86,6 +94,13 @@ class FewShotClassifier(Stage):
             pool = self.data.index.take(self.data.rows(run, "novel"))
             for task in [*self.tasks(run), Task(len(pool.classes), self.saved_shots)]:
                 check_task(pool, task)
+
+    def check_model_replaceable(self) -> None:
+        if not self.replaces_taught:
+            check_not_taught(self.out, self.data.runs[0].split.names(self.data.index), self.saved_shots)
+
+    def keep_earlier(self, runs: Sequence[Run]) -> None:
+        keep_results(self.folder)
 
     def stage_folders(self) -> list[Path]:
         """Every trained stage that a row or the saved model uses."""
@@ -105,9 +120,8 @@ class FewShotClassifier(Stage):
         return digest(package_version("fewforge"), self.recipe, runs, networks, [trial.code() for trial in self.trials])
 
     def pending(self) -> list[list[Run]]:
-        whole = all((self.out / name).exists() for name in ("results.json", "report.html", "model"))
-        stored = read_json(self.out / "results.json").get("settings", {}).get("key") if whole else None
-        return [] if self.key == stored else [self.data.runs]
+        whole = all((self.out / name).exists() for name in (PAGE, MODEL))
+        return [] if whole and self.key == stored_settings(self.out).get("key") else [self.data.runs]
 
     def method(self, trial: Trial, run: Run) -> Method:
         generators = {
@@ -191,7 +205,7 @@ class FewShotClassifier(Stage):
             shares: list[Any] = [None] * self.trainer.world_size
             torch.distributed.all_gather_object(shares, self.scores)
             self.scores = {key: value for share in shares for key, value in share.items()}
-        if self.trainer.is_global_zero:
+        if self.trainer.is_global_zero and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.write_results()
         self.trainer.strategy.barrier()
 
@@ -225,10 +239,14 @@ class FewShotClassifier(Stage):
             pool = features.take(self.data.rows(run, "novel"))
             method = self.method(Trial("multimodal"), run)
             self.results["analysis"] = analyse(pool, cast(Prototypes, method), self.data.seed, self.data.files_of(pool))
-        (self.out / "results.json").unlink(missing_ok=True)
-        self.saved_model(run).save(self.out / "model")
+        model = self.saved_model(run)
+        with locked(self.out / MODEL):  # `teach` may have added to the model while this stage ran.
+            self.check_model_replaceable()
+            keep_results(self.folder)
+            (self.out / RESULTS).unlink(missing_ok=True)
+            model.save(self.out / MODEL)
         write_report(self.results, self.out)
-        write_json(self.out / "results.json", self.results)
+        write_json(self.out / RESULTS, self.results)
 
     def saved_model(self, run: Run) -> Classifier:
         features = self.data.features
@@ -293,5 +311,5 @@ class FewShotClassifier(Stage):
             rows = self.data.features.take(run.novel_test(self.saved_shots))
             with torch.autocast(self.device.type, enabled=False):
                 probabilities = torch.from_numpy(self.saved_model(run).predict_proba(rows.features)).float()
-            rows.with_features(probabilities).save(self.folder / "predictions.npz")
-            print(self.folder / "predictions.npz")
+            rows.with_features(probabilities).save(self.folder / PREDICTIONS_NAME)
+            print(self.folder / PREDICTIONS_NAME)

@@ -19,8 +19,10 @@ from fewforge.methods.base import Method, Task
 from fewforge.utils.files import digest
 from fewforge.utils.seeding import derive_seed, random_stream
 from fewforge.utils.storage import Network, network_path, save_network, stored_provenance
+from lightning_modules.callbacks import CHECKPOINT_NAME, CHECKPOINT_VERSION, read_checkpoint
+from lightning_modules.versions import is_kept, keep_stage
 
-CHECKPOINT_VERSION = 1
+PREDICTIONS_NAME = "predictions.npz"
 
 
 class Stage(LightningModule):
@@ -47,6 +49,10 @@ class Stage(LightningModule):
 
     def pending(self) -> list[list[Run]]:
         """The stacks of runs whose results are missing or stale."""
+        raise NotImplementedError
+
+    def keep_earlier(self, runs: Sequence[Run]) -> None:
+        """Keep whatever working on these runs would replace."""
         raise NotImplementedError
 
     def test_jobs(self) -> int:
@@ -100,6 +106,18 @@ class TrainedStage(Stage):
         ]
         size = self.stack_size()
         return [stale[start : start + size] for start in range(0, len(stale), size)]
+
+    def keep_earlier(self, runs: Sequence[Run]) -> None:
+        keys = {network_path(self.folder, run.index): self.provenance(run)["key"] for run in self.runs()}
+        redone = {network_path(self.folder, run.index) for run in runs}
+        if any(path.exists() for path in redone):
+            current = {path for path, key in keys.items() if stored_provenance(path).get("key") == key} - redone
+            files = [*self.folder.glob("network-*.safetensors"), *self.folder.glob(PREDICTIONS_NAME)]
+            keep_stage(self.folder, [path for path in files if path not in current])
+        elif (checkpoint := self.folder / CHECKPOINT_NAME).is_file():  # A stopped fit may have had other settings.
+            theirs = {record["key"] for record in read_checkpoint(checkpoint)["fewforge"]["runs"]}
+            if not theirs <= set(keys.values()) and not is_kept(self.folder.parent, checkpoint):
+                keep_stage(self.folder, [])
 
     def seed_weights(self, run: Run, name: str = "weights") -> None:
         torch.manual_seed(derive_seed(self.data.seed, name, run.index))
@@ -169,8 +187,8 @@ class TrainedStage(Stage):
     def predict_step(self, part: str) -> None:
         if self.trainer.is_global_zero:
             with torch.autocast(self.device.type, enabled=False):
-                self.outputs(0, part).save(self.folder / "predictions.npz")
-            print(self.folder / "predictions.npz")
+                self.outputs(0, part).save(self.folder / PREDICTIONS_NAME)
+            print(self.folder / PREDICTIONS_NAME)
 
     def on_fit_end(self) -> None:
         if self.trainer.is_global_zero:

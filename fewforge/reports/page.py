@@ -11,6 +11,7 @@ import jinja2
 import matplotlib
 
 from fewforge.reports.figures import figures
+from fewforge.reports.files import PAGE, tables_and_figures
 from fewforge.reports.published import TITLES, paper_tables, substitutes
 from fewforge.reports.tables import results_table, shown
 from fewforge.utils.files import written_whole
@@ -44,10 +45,9 @@ def write_report(results: dict[str, Any], out: Path) -> None:
         shown=shown,
         stages=json.dumps(settings["stages"], indent=2),
     )
-    files["report.html"] = page.encode(errors="replace")
-    for name in ("results", "accuracy", *TITLES):  # An earlier run may have made more.
-        for stale in (f"tables/{name}.csv", f"tables/{name}.tex", f"figures/{name}.png", f"figures/{name}.pdf"):
-            (out / stale).unlink(missing_ok=True)
+    files[PAGE] = page.encode(errors="replace")
+    for stale in tables_and_figures(out):  # An earlier run may have made more.
+        stale.unlink()
     for name, content in files.items():
         with written_whole(out / name) as partial:
             partial.write_bytes(content)

@@ -1,0 +1,1 @@
+"""What `fit` and `pipeline` need around LightningCLI."""
