@@ -21,6 +21,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException, SI
 from commands.config_files import configs_read_as_saved
 from commands.lightning_setup import Parser, quieten_lightning
 from commands.runner.dev_runs import discarded, scratch_folder
+from commands.runner.recipes import continued_recipe, recipe_of
 from datamodules.few_shot import FewShotData
 from fewforge.errors import InputError
 from fewforge.evaluation.runs import Run
@@ -36,12 +37,6 @@ from lightning_modules.versions import CONFIG_NAME, EARLIER, MODEL
 
 log = logging.getLogger("fewforge.stage")
 
-# The trainer settings that change a result. The others may differ without making a stage stale.
-RESULT_SETTINGS = (
-    *("max_epochs", "min_epochs", "max_steps", "max_time", "limit_train_batches", "fast_dev_run", "overfit_batches"),
-    *("precision", "devices", "num_nodes", "sync_batchnorm", "accumulate_grad_batches", "gradient_clip_val"),
-    "callbacks",
-)
 PRECISIONS = {"bf16": "bf16-mixed", "16": "16-mixed", "32": "32-true"}
 
 
@@ -131,8 +126,7 @@ class StageCLI(LightningCLI):
         dumped = yaml.safe_load(self._parser(self.subcommand).dump(options, skip_none=False))
         del dumped["replace"]  # Consent holds for one command, so a saved config must not carry it.
         self.config_text = yaml.safe_dump(dumped, allow_unicode=True, sort_keys=False)
-        settings = {key: dumped["trainer"][key] for key in RESULT_SETTINGS}
-        self.recipe = {"model": dumped["model"], "trainer": settings, "seed": options.seed_everything}
+        self.recipe = recipe_of(dumped)
         # A single stage reads the experiment's own networks, even in a fast_dev_run.
         inputs = str(scratch_folder(Path(options.out))) if self.wait and self.is_dev_run else options.out
         for key in ("model", "data"):
@@ -191,7 +185,7 @@ class StageCLI(LightningCLI):
 
     def train(self, ckpt_path: str | None = None) -> None:
         """Train every run that is not up to date, resuming where a checkpoint allows."""
-        stacks = [self._checkpoint_runs(Path(ckpt_path))] if ckpt_path else self.model.pending()
+        stacks = [self._continue_from(Path(ckpt_path))] if ckpt_path else self.model.pending()
         if not stacks:
             rank_zero_only(log.info)("%s is up to date.", self.folder)
             return
@@ -255,6 +249,19 @@ class StageCLI(LightningCLI):
         if max(indices) >= len(self.datamodule.runs):
             raise InputError(f"{checkpoint} holds run {max(indices) + 1}. Raise --data.runs to include it.")
         return [self.datamodule.runs[index] for index in indices]
+
+    def _continue_from(self, checkpoint: Path) -> list[Run]:
+        """Make the recipe say where the fit starts, and return the checkpoint's runs."""
+        if not isinstance(self.model, TrainedStage):
+            raise InputError("The classifier stage has no checkpoint. Leave out --ckpt_path.")
+        runs, stored = self._checkpoint_runs(checkpoint), read_checkpoint(checkpoint)
+        self.model.check_checkpoint(stored, runs)
+        done, most = stored["loops"]["fit_loop"]["epoch_progress"]["total"]["processed"], self.trainer.max_epochs
+        if most is not None and 0 <= most < done:
+            raise InputError(f"{checkpoint} has trained for {done} epochs already. Raise --trainer.max_epochs.")
+        self.recipe = continued_recipe(self.recipe, stored["fewforge"]["runs"][0]["recipe"], checkpoint)
+        self.instantiate_classes()
+        return runs
 
     def _resumable(self) -> Path | None:
         checkpoint, model = self.folder / CHECKPOINT_NAME, self.model

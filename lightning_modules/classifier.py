@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import torch
 
+from fewforge.errors import InputError
 from fewforge.evaluation.episodes import EpisodeSampler, check_task, episode_row, score_episodes
 from fewforge.evaluation.runs import Run, check_shots, run_row, runs_at_once, score_runs
 from fewforge.evaluation.splits import check_provenance
@@ -84,6 +85,12 @@ class FewShotClassifier(Stage):
 
     def check(self) -> None:
         check_own_files(self.folder)
+        limit = self.trainer.limit_test_batches
+        if not self.trainer.fast_dev_run and not (isinstance(limit, float) and limit == 1):  # type: ignore[attr-defined]
+            raise InputError(
+                "trainer.limit_test_batches would leave some methods, episodes or runs out of the results. "
+                "For a shorter evaluation, lower model.episodes or data.runs."
+            )
         for trial in [*self.trials, Trial(self.saved_method)]:
             trial.check(self.generators)
         if self.data.generalized:
@@ -107,17 +114,22 @@ class FewShotClassifier(Stage):
         return sorted(map(Path, {*self.generators.values(), *(trial.stage for trial in self.trials if trial.stage)}))
 
     def setup(self, stage: str) -> None:
-        for folder, run in product(self.stage_folders(), self.data.runs):
-            path = network_path(folder, run.index)
-            recorded = stored_provenance(path) or load_network(path).provenance
-            check_provenance(str(path), recorded, self.data.provenance(run))
+        for folder in self.stage_folders():
+            recipes = set()
+            for run in self.data.runs:
+                path = network_path(folder, run.index)
+                recorded = stored_provenance(path) or load_network(path).provenance
+                check_provenance(str(path), recorded, self.data.provenance(run))
+                recipes.add(digest(recorded.get("recipe")))
+            if len(recipes) > 1:  # The results name one recipe for all runs.
+                raise InputError(f"The runs in {folder} were trained with different settings. Fit that stage again.")
 
     @cached_property
     def key(self) -> str:
         paths = [network_path(folder, run.index) for folder, run in product(self.stage_folders(), self.data.runs)]
         networks = [path.is_file() and file_digest(path) for path in paths]
-        runs = [(self.data.provenance(run), self.data.rows(run, "novel").tolist()) for run in self.data.runs]
-        return digest(package_version("fewforge"), self.recipe, runs, networks, [trial.code() for trial in self.trials])
+        runs = [(self.data.provenance(run), run.fingerprint()) for run in self.data.runs]
+        return digest(package_version("fewforge"), self.recipe, runs, networks, self.data.features.views)
 
     def pending(self) -> list[list[Run]]:
         whole = all((self.out / name).exists() for name in (PAGE, MODEL))

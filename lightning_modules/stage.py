@@ -202,14 +202,18 @@ class TrainedStage(Stage):
         runs = [self.provenance(run) for run in self.data.stack]
         checkpoint["fewforge"] = {"format_version": CHECKPOINT_VERSION, "stage": type(self).__name__, "runs": runs}
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def check_checkpoint(self, checkpoint: dict[str, Any], runs: Sequence[Run]) -> None:
+        """Refuse one of another stage, class split or data."""
         record = checkpoint["fewforge"]
         if record["stage"] != type(self).__name__:
             raise InputError(
                 f"The checkpoint holds a {record['stage']}, not a {type(self).__name__}. Correct --ckpt_path."
             )
-        for recorded, run in zip(record["runs"], self.data.stack, strict=True):
+        for recorded, run in zip(record["runs"], runs, strict=True):
             check_provenance("The checkpoint", recorded, self.provenance(run))
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.check_checkpoint(checkpoint, self.data.stack)
         ours, theirs = (
             {name: weight.shape for name, weight in state.items()}
             for state in (self.state_dict(), checkpoint["state_dict"])

@@ -16,6 +16,7 @@ from fewforge.evaluation.splits import ClassSplit
 from fewforge.features import FeatureSet
 from fewforge.generators import mean_distance
 from fewforge.methods.base import Head, Method
+from fewforge.utils.files import digest
 from fewforge.utils.seeding import derive_seed
 
 BY_CLASS_RUNS = 10  # As in ProtoGAN's Figure 2.
@@ -45,6 +46,11 @@ class Run:
         marks = self.split.validation[data.labels].numpy()
         groups = data.groups if self.sources.max() + 1 < len(data) else None
         return replace(data, validation=marks if marks.any() else None, groups=groups).take(self.train)
+
+    def fingerprint(self) -> str:
+        """A key that changes with the part that any row plays."""
+        parts = self.split.validation, self.train, self.seen_test, self.sources, *self.novel
+        return digest([part.tolist() for part in parts])
 
     def shots(self, count: int) -> Tensor:
         return torch.cat([rows[:count] for rows in self.novel])

@@ -1,10 +1,8 @@
 """One row of an experiment: a method, and how it departs from the config's common settings."""
 
-import inspect
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from fewforge.errors import InputError
@@ -13,7 +11,6 @@ from fewforge.methods import GENERATOR_OF, check_method, make_method
 from fewforge.methods.base import Method
 from fewforge.methods.linear import Linear
 from fewforge.methods.prototypes import Prototypes
-from fewforge.utils.files import file_digest
 
 
 @dataclass
@@ -53,7 +50,3 @@ class Trial:
         if self.generator is None:
             return make_method(self.method, generators, seed, self.pruned)
         return (Linear if generalized else Prototypes)(deepcopy(self.generator), seed=seed)
-
-    def code(self) -> str | None:
-        """A key for the source of your own generator, so that an edit makes the results stale."""
-        return None if self.generator is None else file_digest(Path(inspect.getfile(type(self.generator))))

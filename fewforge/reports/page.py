@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from fewforge.utils.files import written_whole
 def write_report(results: dict[str, Any], out: Path) -> None:
     settings = results["settings"]
     tables = [results_table(results["results"]), *paper_tables(settings["paper"], results["results"])]
+    if settings["quick"]:  # A table travels without its page.
+        tables = [replace(table, title=f"{table.title} (a quick run)") for table in tables]
     files = {
         f"tables/{table.name}.{kind}": text.encode()
         for table in tables
