@@ -19,10 +19,12 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--way", type=int, metavar="N", help="default: all novel classes")
     parser.add_argument("--shot", type=int, default=1, metavar="K")
     parser.add_argument("--episodes", type=int, default=600, metavar="E")
-    parser.add_argument("--queries", type=int, metavar="Q", help="a class; default: all remaining")
+    parser.add_argument("--queries", type=int, metavar="Q", help="per class; default: all remaining")
     parser.add_argument("--generalized", action="store_true", help="score seen and novel classes together")
     parser.add_argument("--runs", type=int, default=20, metavar="R")
-    parser.add_argument("--split-by", choices=("clip", "source"), default="source", help="default: source, where known")
+    parser.add_argument(
+        "--split-by", choices=("clip", "source"), help="default: source, or with --generalized as --from was trained"
+    )
     parser.add_argument("--seed", type=int, default=0, metavar="S")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args(argv)
@@ -34,7 +36,7 @@ def main(argv: list[str]) -> None:
     from fewforge.model.store import read_model
 
     generators = read_model(arguments.model)[0].generators if arguments.model else {}
-    by_source = arguments.split_by == "source"
+    by_source = None if arguments.split_by is None else arguments.split_by == "source"
     evaluation = Evaluation(
         FeatureSet.load(arguments.file), arguments.method, generators, arguments.split, by_source, arguments.seed
     )

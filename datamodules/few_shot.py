@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -13,11 +13,11 @@ from torch import Tensor
 
 from datamodules.readers import Listing
 from fewforge.errors import InputError
-from fewforge.evaluation.runs import Run, draw_run
+from fewforge.evaluation.leaks import check_novel
+from fewforge.evaluation.runs import Run, draw_run, training_record
 from fewforge.evaluation.splits import choose_split, named_classes
 from fewforge.features import FeatureSet
 from fewforge.media.folders import source_groups
-from fewforge.utils.files import digest
 from fewforge.utils.seeding import random_stream
 
 
@@ -45,7 +45,6 @@ class FewShotData(LightningDataModule):
     """
 
     generalized: bool
-    by_source = False
 
     def __init__(
         self,
@@ -56,6 +55,7 @@ class FewShotData(LightningDataModule):
         validation_classes: int = 0,
         runs: int = 1,
         seed: int = 0,
+        split_by: Literal["clip", "source"] = "source",
     ) -> None:
         """
         Args:
@@ -65,6 +65,8 @@ class FewShotData(LightningDataModule):
             novel_classes: How many novel classes to draw if the data names none. By default, half.
             validation_classes: How many base classes every trained network leaves out.
             runs: How often to repeat the experiment.
+            split_by: `source` keeps the clips of one video, or the files of one group, on one side. `clip`, the video
+                paper's way, lets them leak.
         """
         super().__init__()
         if runs < 1 or validation_classes < 0:
@@ -72,6 +74,7 @@ class FewShotData(LightningDataModule):
         self.path, self.backbone, self.seed = Path(path).expanduser(), backbone, seed
         self.split_file = Path(split).expanduser() if split else None
         self.novel_classes, self.validation_classes, self.run_count = novel_classes, validation_classes, runs
+        self.by_source = split_by == "source"
         self.stack: list[Run] = []
 
     def read_folder(self) -> Listing | FeatureSet:
@@ -97,7 +100,8 @@ class FewShotData(LightningDataModule):
             return self.source
         items, novel = self.source.items, self.source.novel
         labels, ids = [item.label for item in items], [item.id for item in items]
-        index = FeatureSet.from_arrays(np.zeros((len(items), 1)), labels, ids=ids, groups=source_groups(items))
+        blank = np.zeros((len(items), 1))  # No encoder has made these, so they have no training classes.
+        index = FeatureSet.from_arrays(blank, labels, ids=ids, groups=source_groups(items), trained_classes=())
         if novel is None:
             return index
         return replace(index, novel=named_classes(index, novel, f"The class list of {self.path}")[index.labels].numpy())
@@ -106,7 +110,10 @@ class FewShotData(LightningDataModule):
     def features(self) -> FeatureSet:
         if isinstance(self.source, FeatureSet):
             return self.source
-        return replace(self.encode(self.source), novel=self.index.novel)
+        features = replace(self.encode(self.source), novel=self.index.novel)
+        for run in self.runs:  # They were drawn before the encoder was opened, or even trained.
+            check_novel(features, run.split.novel)
+        return features
 
     @cached_property
     def runs(self) -> list[Run]:
@@ -129,8 +136,14 @@ class FewShotData(LightningDataModule):
         return self.features.take(self.rows(run, "base"))
 
     def split_record(self, run: Run) -> dict[str, Any]:
-        classes = run.split.names(self.index)["base"]
-        return {"classes": classes, "run": run.index, "seed": self.seed, "by_source": self.by_source}
+        names = run.split.names(self.index)
+        return {
+            "classes": names["base"],
+            "validation": names["validation"],
+            "run": run.index,
+            "seed": self.seed,
+            "by_source": self.by_source,
+        }
 
     def provenance(self, run: Run) -> dict[str, Any]:
         """The split and the features that a network of this run is trained on."""
@@ -138,7 +151,7 @@ class FewShotData(LightningDataModule):
         return self.split_record(run) | {
             "width": features.width,
             "text_width": None if features.text is None else features.text.shape[2],
-            "features": digest(features.fingerprint, self.rows(run, "base").tolist()),
+            **training_record(features, self.rows(run, "base")),
             "backbone": features.backbone,
             "text_encoder": features.text_encoder,
         }

@@ -1,7 +1,5 @@
 """Videos, or features of them."""
 
-from typing import Any, Literal
-
 from datamodules.few_shot import FewShotData
 from datamodules.readers import Listing
 from datamodules.readers.caffe import holds_caffe_features, read_caffe_features
@@ -16,14 +14,6 @@ class VideoFeatureData(FewShotData):
     """
 
     generalized = True
-
-    def __init__(self, split_by: Literal["clip", "source"] = "source", **kwargs: Any) -> None:
-        """
-        Args:
-            split_by: `source` keeps the clips of one video on one side. `clip`, the paper's way, lets them leak.
-        """
-        super().__init__(**kwargs)
-        self.by_source = split_by == "source"
 
     def read_folder(self) -> Listing | FeatureSet:
         return read_caffe_features(self.path) if holds_caffe_features(self.path) else read_folders(self.path)

@@ -12,7 +12,8 @@ import torch
 
 from fewforge.errors import InputError
 from fewforge.evaluation.episodes import EpisodeSampler, check_task, episode_row, score_episodes
-from fewforge.evaluation.runs import Run, check_shots, run_row, runs_at_once, score_runs
+from fewforge.evaluation.leaks import also_trained_on
+from fewforge.evaluation.runs import Run, check_shots, run_row, runs_at_once, score_runs, split_mode
 from fewforge.evaluation.splits import check_provenance
 from fewforge.evaluation.trials import Trial
 from fewforge.features import FeatureSet
@@ -26,7 +27,7 @@ from fewforge.utils.files import digest, file_digest, locked, write_json
 from fewforge.utils.seeding import derive_seed
 from fewforge.utils.storage import load_network, network_path, stored_provenance
 from lightning_modules.overwriting import check_not_taught, check_own_files
-from lightning_modules.stage import PREDICTIONS_NAME, Stage, one_shot_accuracy
+from lightning_modules.stage import Stage
 from lightning_modules.versions import MODEL, keep_results
 
 
@@ -99,8 +100,9 @@ class FewShotClassifier(Stage):
         else:
             run = self.data.runs[0]
             pool = self.data.index.take(self.data.rows(run, "novel"))
-            for task in [*self.tasks(run), Task(len(pool.classes), self.saved_shots)]:
-                check_task(pool, task)
+            check_task(pool, Task(len(pool.classes), self.saved_shots))
+            for task in self.tasks(run):  # A first episode also shows whether the shots leave a group to query.
+                EpisodeSampler(pool, replace(task, episodes=min(1, task.episodes)), self.data.by_source)[0]
 
     def check_model_replaceable(self) -> None:
         if not self.replaces_taught:
@@ -108,6 +110,12 @@ class FewShotClassifier(Stage):
 
     def keep_earlier(self, runs: Sequence[Run]) -> None:
         keep_results(self.folder)
+
+    def trained_classes(self, run: Run) -> tuple[str, ...]:
+        """The saved model has learned from the novel classes' shots too."""
+        return also_trained_on(
+            self.data.features, [name for part in run.split.names(self.data.index).values() for name in part]
+        )
 
     def stage_folders(self) -> list[Path]:
         """Every trained stage that a row or the saved model uses."""
@@ -194,7 +202,7 @@ class FewShotClassifier(Stage):
             if task in self.tasks(run, trial):
                 method, pool = self.prepared(trial_index, run)
                 scorers[str(trial_index)] = method.scorer(pool, task)
-        sampler = EpisodeSampler(pool, task)
+        sampler = EpisodeSampler(pool, task, self.data.by_source)
         for batch in range(share, len(sampler), self.trainer.world_size):
             for name, accuracies in score_episodes(sampler, scorers, [batch]).items():
                 self.scores[int(name), (task.way, task.shot), run.index, batch] = accuracies.tolist()
@@ -250,7 +258,9 @@ class FewShotClassifier(Stage):
         if self.figures:
             pool = features.take(self.data.rows(run, "novel"))
             method = self.method(Trial("multimodal"), run)
-            self.results["analysis"] = analyse(pool, cast(Prototypes, method), self.data.seed, self.data.files_of(pool))
+            self.results["analysis"] = analyse(
+                pool, cast(Prototypes, method), self.data.seed, self.data.by_source, self.data.files_of(pool)
+            )
         model = self.saved_model(run)
         with locked(self.out / MODEL):  # `teach` may have added to the model while this stage ran.
             self.check_model_replaceable()
@@ -279,11 +289,7 @@ class FewShotClassifier(Stage):
         data, run = self.data, self.data.runs[0]
         networks = [network_path(folder, 0) for folder in self.stage_folders()]
         networks += [] if isinstance(data.source, FeatureSet) else [Path(data.backbone)]
-        protocol = (
-            {"split_by": "source" if data.by_source else "clip"}
-            if data.generalized
-            else {"episodes": self.episodes, "queries": self.queries or "all"}
-        )
+        protocol = {} if data.generalized else {"episodes": self.episodes, "queries": self.queries or "all"}
         return {
             "data": str(data.path),
             "paper": self.paper,
@@ -292,6 +298,7 @@ class FewShotClassifier(Stage):
             "seed": data.seed,
             "runs": len(data.runs),
             **protocol,
+            "split_by": split_mode(data.index, data.by_source),
             "backbone": data.features.backbone or "not recorded",
             "text_encoder": None if data.features.text is None else data.features.text_encoder or "not recorded",
             "captions": None if data.features.text is None else data.features.text.shape[1],
@@ -313,7 +320,7 @@ class FewShotClassifier(Stage):
             for trial in (trial for trial in self.trials if not trial.variant):
                 method = self.method(trial, run)
                 method.learn_base(self.data.training_set(run))
-                accuracy = one_shot_accuracy(method, self.data.features.take(self.data.rows(run, part)))
+                accuracy = self.one_shot_accuracy(method, self.data.features.take(self.data.rows(run, part)))
                 self.log(f"{part}/{trial.method}", accuracy, batch_size=1, sync_dist=True)
 
     def predict_step(self, part: str) -> None:
@@ -323,5 +330,4 @@ class FewShotClassifier(Stage):
             rows = self.data.features.take(run.novel_test(self.saved_shots))
             with torch.autocast(self.device.type, enabled=False):
                 probabilities = torch.from_numpy(self.saved_model(run).predict_proba(rows.features)).float()
-            rows.with_features(probabilities).save(self.folder / PREDICTIONS_NAME)
-            print(self.folder / PREDICTIONS_NAME)
+            self.write_predictions(rows.with_features(probabilities), run)

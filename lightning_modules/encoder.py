@@ -14,7 +14,7 @@ from fewforge.evaluation.runs import Run
 from fewforge.features import FeatureSet, caption_mean
 from fewforge.media.augmentation import CENTRE_SHARE, jitter_colours
 from fewforge.methods.prototypes import Prototypes
-from lightning_modules.stage import TrainedStage, adam, cosine_schedule, one_shot_accuracy
+from lightning_modules.stage import TrainedStage, adam, cosine_schedule
 
 CAPTION_TEMPERATURE = 0.1
 
@@ -54,6 +54,9 @@ class EncoderPretraining(TrainedStage):
 
     def inputs(self, run: Run) -> dict[str, Any]:
         return self.data.picture_provenance(run, with_text=self.caption_weight > 0)
+
+    def trained_classes(self, run: Run) -> tuple[str, ...]:
+        return tuple(map(str, run.split.names(self.data.index)["base"]))
 
     def setup(self, stage: str) -> None:
         run = self.data.stack[0]
@@ -120,4 +123,4 @@ class EncoderPretraining(TrainedStage):
         return replace(pictures.index, features=features.float().cpu())
 
     def measure(self, stack_index: int, part: str) -> dict[str, float]:
-        return {"one_shot_accuracy": one_shot_accuracy(Prototypes(), self.outputs(stack_index, part))}
+        return {"one_shot_accuracy": self.one_shot_accuracy(Prototypes(), self.outputs(stack_index, part))}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from fewforge.errors import InputError
 from fewforge.evaluation.episodes import EpisodeSampler, score_episodes
+from fewforge.evaluation.leaks import also_trained_on
 from fewforge.evaluation.runs import Run
 from fewforge.evaluation.splits import check_provenance
 from fewforge.features import FeatureSet
@@ -23,6 +25,7 @@ from lightning_modules.callbacks import CHECKPOINT_NAME, CHECKPOINT_VERSION, rea
 from lightning_modules.versions import is_kept, keep_stage
 
 PREDICTIONS_NAME = "predictions.npz"
+VALIDATION_EPISODES = 100
 
 
 class Stage(LightningModule):
@@ -54,6 +57,20 @@ class Stage(LightningModule):
     def keep_earlier(self, runs: Sequence[Run]) -> None:
         """Keep whatever working on these runs would replace."""
         raise NotImplementedError
+
+    def trained_classes(self, run: Run) -> tuple[str, ...]:
+        """The classes that the stage's outputs were learned from."""
+        return also_trained_on(self.data.features, run.split.names(self.data.index)["base"])
+
+    def one_shot_accuracy(self, method: Method, pool: FeatureSet) -> float:
+        """Top-1 accuracy among all classes of `pool`, over one-shot episodes."""
+        task = Task(way=len(pool.classes), shot=1, episodes=VALIDATION_EPISODES)
+        sampler = EpisodeSampler(pool, task, self.data.by_source)
+        return score_episodes(sampler, {"": method.scorer(pool, task)})[""][:, 0].mean().item()
+
+    def write_predictions(self, rows: FeatureSet, run: Run) -> None:
+        replace(rows, trained_classes=self.trained_classes(run)).save(self.folder / PREDICTIONS_NAME)
+        print(self.folder / PREDICTIONS_NAME)
 
     def test_jobs(self) -> int:
         return self.trainer.world_size
@@ -187,8 +204,7 @@ class TrainedStage(Stage):
     def predict_step(self, part: str) -> None:
         if self.trainer.is_global_zero:
             with torch.autocast(self.device.type, enabled=False):
-                self.outputs(0, part).save(self.folder / PREDICTIONS_NAME)
-            print(self.folder / PREDICTIONS_NAME)
+                self.write_predictions(self.outputs(0, part), self.data.stack[0])
 
     def on_fit_end(self) -> None:
         if self.trainer.is_global_zero:
@@ -240,9 +256,3 @@ def frozen(network: torch.nn.Module) -> Iterator[None]:
     network.requires_grad_(False)
     yield
     network.requires_grad_(True)
-
-
-def one_shot_accuracy(method: Method, pool: FeatureSet) -> float:
-    """Top-1 accuracy among all classes of `pool`, over 100 one-shot episodes."""
-    task = Task(way=len(pool.classes), shot=1, episodes=100)
-    return score_episodes(EpisodeSampler(pool, task), {"": method.scorer(pool, task)})[""][:, 0].mean().item()

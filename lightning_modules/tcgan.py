@@ -11,7 +11,7 @@ from fewforge.errors import InputError, name_some
 from fewforge.features import FeatureSet
 from fewforge.generators.tcgan import RANDOM_WIDTH, Body, CaptionToFeature, Discriminator, TextGenerator
 from fewforge.methods.prototypes import Prototypes
-from lightning_modules.stage import TrainedStage, adam, frozen, one_shot_accuracy
+from lightning_modules.stage import TrainedStage, adam, frozen
 
 
 class TcGAN(TrainedStage):
@@ -114,7 +114,7 @@ class TcGAN(TrainedStage):
 
     def measure(self, stack_index: int, part: str) -> dict[str, float]:
         return {
-            "one_shot_accuracy": one_shot_accuracy(
+            "one_shot_accuracy": self.one_shot_accuracy(
                 Prototypes(self.network(stack_index)), self.examples(stack_index, part)
             )
         }

@@ -90,7 +90,7 @@ class EpisodeSampler:
             real &= real.cumsum(-1) <= task.queries
         real = real.reshape(size, -1)
         if not real.any(1).all():
-            raise InputError("The shots of an episode use up every source video. Use fewer shots, or --split-by clip.")
+            raise InputError("The shots of an episode use up every source or group. Add some, or use fewer shots.")
         kept = np.argsort(~real, axis=1, kind="stable")[:, : real.sum(1).max()]
         arrays = support.copy(), np.take_along_axis(queries.reshape(size, -1), kept, 1), targets[kept]
         support_rows, query_rows, query_targets = map(torch.from_numpy, arrays)

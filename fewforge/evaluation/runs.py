@@ -86,6 +86,17 @@ def draw_run(
     )
 
 
+def split_mode(data: FeatureSet, by_source: bool) -> str:
+    """What results record as `split_by`: `source` only if some rows do share one."""
+    return "source" if by_source and len(data.sources.unique()) < len(data) else "clip"
+
+
+def training_record(data: FeatureSet, rows: Tensor) -> dict[str, str | None]:
+    """Keys for a network's training rows: by their features, and by their files, which a new extraction keeps."""
+    files = None if data.digests is None else digest(sorted(data.digests[rows.numpy()].tolist()))
+    return {"features": digest(data.fingerprint, rows.tolist()), "files": files}
+
+
 def check_shots(data: FeatureSet, runs: Sequence[Run], shot: int) -> None:
     if shot < 1 or not runs:
         raise InputError("Shots and runs must each be at least 1.")
@@ -97,7 +108,7 @@ def check_shots(data: FeatureSet, runs: Sequence[Run], shot: int) -> None:
                 name = data.classes[int(data.labels[rows[0]])]
                 raise InputError(f"Class {name} has {len(rows)} examples, but {shot} shots need {shot + 1}. Add some.")
         if not len(run.novel_test(shot)) or not len(run.seen_test):
-            raise InputError(f"No test clips are left at {shot} shots. Add source videos, or use --split-by clip.")
+            raise InputError(f"No test clips are left at {shot} shots. Add source videos, or use fewer shots.")
 
 
 @dataclass(frozen=True)

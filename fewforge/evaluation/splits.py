@@ -1,6 +1,5 @@
 """Which classes are base, validation and novel, and a record of the split that a network saw."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import yaml
 from torch import Tensor
 
 from fewforge.errors import InputError, name_some
+from fewforge.evaluation.leaks import check_novel, encoder_classes, plain_name
 from fewforge.features import FeatureSet, Label
 from fewforge.utils.files import read_text
 from fewforge.utils.seeding import random_stream
@@ -38,7 +38,10 @@ def choose_split(
     seed: int = 0,
     run: int = 0,
 ) -> ClassSplit:
-    """Take the split from a file, or from the data's `novel` column, or else draw it, by default half and half."""
+    """Take the split from a file, or from the data's `novel` column, or else draw it, by default half and half.
+
+    A class that the encoder was trained on is never drawn as novel, and is refused where it is named so.
+    """
     count = len(data.classes)
     nothing = torch.zeros(count, dtype=torch.bool)
     validation = nothing if data.validation is None else _class_mask(data, "validation")
@@ -54,8 +57,7 @@ def choose_split(
         if data.novel is not None:
             novel = _class_mask(data, "novel")
         else:
-            wanted = count // 2 if novel_classes is None else novel_classes
-            novel = torch.randperm(count, generator=random_stream(seed, "novel classes", run)) < wanted
+            novel = _draw_novel(encoder_classes(data), novel_classes, random_stream(seed, "novel classes", run))
         validation = validation & ~novel
         base = ~novel & ~validation
     if validation_classes and not validation.any():
@@ -64,19 +66,33 @@ def choose_split(
         base = base & ~validation
     if novel.sum() < 2:
         raise InputError(f"The split leaves {int(novel.sum())} of {count} classes novel, but needs two. Add classes.")
+    check_novel(data, novel)
     return ClassSplit(base, validation, novel)
+
+
+def _draw_novel(trained: Tensor, wanted: int | None, rng: torch.Generator) -> Tensor:
+    """The (C,) mask of `wanted` classes outside the mask `trained`. By default half of all, or all that are left."""
+    count, left = len(trained), int((~trained).sum())
+    if trained.any() and left < (needed := max(2, wanted or 0)):
+        raise InputError(
+            f"The encoder was trained on {count - left} of the {count} classes, which leaves {left} to score as novel, "
+            f"but {needed} are needed. Add classes that it never saw, or use another encoder."
+        )
+    order = torch.randperm(count, generator=rng).argsort()
+    drawn = order[~trained[order]][: count // 2 if wanted is None else max(0, wanted)]
+    return torch.zeros_like(trained).index_fill(0, drawn, True)
 
 
 def named_classes(data: FeatureSet, names: Sequence[Any], origin: str) -> Tensor:
     """The (C,) mask of the classes with these names."""
-    index = {_plain(name): position for position, name in enumerate(data.classes)}
-    if unknown := [name for name in names if _plain(name) not in index]:
+    index = {plain_name(name): position for position, name in enumerate(data.classes)}
+    if unknown := [name for name in names if plain_name(name) not in index]:
         raise InputError(
             f"{origin} lists classes that the data lacks: {name_some(unknown)}. "
             f"The data's classes are named like {name_some(data.classes, 3)}."
         )
     mask = torch.zeros(len(data.classes), dtype=torch.bool)
-    mask[[index[_plain(name)] for name in names]] = True
+    mask[[index[plain_name(name)] for name in names]] = True
     return mask
 
 
@@ -92,10 +108,6 @@ def check_provenance(name: str, recorded: dict[str, Any], current: dict[str, Any
     for key, meaning in (("width", "feature width"), ("text_width", "text width"), ("features", "training data")):
         if key in current and recorded.get(key) != current[key]:
             raise InputError(f"{name} has another {meaning}: {recorded.get(key)} there, {current[key]} here. {again}")
-
-
-def _plain(name: Any) -> str:
-    return unicodedata.normalize("NFC", str(name)).strip()
 
 
 def _class_mask(data: FeatureSet, column: str) -> Tensor:

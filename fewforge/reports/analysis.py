@@ -18,12 +18,14 @@ RETRIEVED = 5
 POINTS_PER_CLASS = 30
 
 
-def analyse(pool: FeatureSet, multimodal: Prototypes, seed: int, items: Sequence[Item] | None) -> dict[str, Any]:
+def analyse(
+    pool: FeatureSet, multimodal: Prototypes, seed: int, by_source: bool, items: Sequence[Item] | None
+) -> dict[str, Any]:
     """`pool` holds the novel rows, and `items` their files if those are at hand."""
     blended, ways = multimodal.row_vectors(pool), [way for way in (5, 10, 20, 50) if way <= len(pool.classes)]
-    analysis: dict[str, Any] = {"gain_by_shift": _gain_by_shift(pool, blended, seed), "tsne": {}}
+    analysis: dict[str, Any] = {"gain_by_shift": _gain_by_shift(pool, blended, seed, by_source), "tsne": {}}
     for way in ways:
-        episode = EpisodeSampler(pool, Task(way, 1, episodes=1, seed=seed))[0]
+        episode = EpisodeSampler(pool, Task(way, 1, episodes=1, seed=seed), by_source)[0]
         shots, queries, targets = episode.support.flatten(), episode.queries[0], episode.targets[0]
         shown = torch.cat([(targets == label).nonzero()[:POINTS_PER_CLASS, 0] for label in range(way)])
         points = _tsne(torch.cat([pool.features[shots], blended[shots]]), pool.features[queries[shown]], seed)
@@ -48,17 +50,17 @@ def analyse(pool: FeatureSet, multimodal: Prototypes, seed: int, items: Sequence
     return analysis
 
 
-def _gain_by_shift(pool: FeatureSet, blended: Tensor, seed: int) -> list[float]:
+def _gain_by_shift(pool: FeatureSet, blended: Tensor, seed: int, by_source: bool) -> list[float]:
     """The mean top-5 gain of the class whose prototype moved most, second most, and so on."""
     way = len(pool.classes)
-    gains, sampler = [], EpisodeSampler(pool, Task(way, 1, episodes=SHIFT_EPISODES, seed=seed))
+    gains, sampler = [], EpisodeSampler(pool, Task(way, 1, episodes=SHIFT_EPISODES, seed=seed), by_source)
     for batch in range(len(sampler)):
         episodes = sampler[batch]
         shots, queries = episodes.support[..., 0], pool.features[episodes.queries]
         before, after = (F.normalize(vectors[shots], dim=2) for vectors in (pool.features, blended))
         hits = [(episodes.ranks(prototypes @ queries.mT) <= 5).float() for prototypes in (before, after)]
         members = F.one_hot(episodes.targets, way) * torch.as_tensor(episodes.real)[..., None]
-        by_class = ((hits[1] - hits[0])[..., None] * members).sum(1) / members.sum(1)
+        by_class = ((hits[1] - hits[0])[..., None] * members).sum(1) / members.sum(1).clamp(min=1)
         gains.append(by_class.gather(1, (before * after).sum(2).argsort(1)))
     return (100 * torch.cat(gains).mean(0)).double().round(decimals=2).tolist()
 
