@@ -44,7 +44,7 @@ def main(argv: list[str]) -> None:
         results = evaluation.in_runs(arguments.shot, arguments.runs)
     else:
         results = evaluation.in_episodes(arguments.way, arguments.shot, arguments.queries, arguments.episodes)
-    results["settings"] = {"data": str(arguments.file)} | results["settings"]
+    results["settings"] = {"data": arguments.file.name} | results["settings"]
     if arguments.json:
         print(json.dumps(results, indent=1))
     else:

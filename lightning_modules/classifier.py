@@ -25,6 +25,7 @@ from fewforge.reports.files import PAGE, RESULTS, stored_settings
 from fewforge.reports.settings import environment, package_version
 from fewforge.utils.files import digest, file_digest, locked, write_json
 from fewforge.utils.seeding import derive_seed
+from fewforge.utils.sharing import network_name, without_paths
 from fewforge.utils.storage import load_network, network_path, stored_provenance
 from lightning_modules.overwriting import check_not_taught, check_own_files
 from lightning_modules.stage import Stage
@@ -255,11 +256,13 @@ class FewShotClassifier(Stage):
 
         run, features = self.data.runs[0], self.data.features
         self.results = {"settings": self.settings(), "results": self.rows()}
+        items = None
         if self.figures:
             pool = features.take(self.data.rows(run, "novel"))
             method = self.method(Trial("multimodal"), run)
+            items = self.data.files_of(pool)
             self.results["analysis"] = analyse(
-                pool, cast(Prototypes, method), self.data.seed, self.data.by_source, self.data.files_of(pool)
+                pool, cast(Prototypes, method), self.data.seed, self.data.by_source, items
             )
         model = self.saved_model(run)
         with locked(self.out / MODEL):  # `teach` may have added to the model while this stage ran.
@@ -267,7 +270,7 @@ class FewShotClassifier(Stage):
             keep_results(self.folder)
             (self.out / RESULTS).unlink(missing_ok=True)
             model.save(self.out / MODEL)
-        write_report(self.results, self.out)
+        write_report(self.results, self.out, items)
         write_json(self.out / RESULTS, self.results)
 
     def saved_model(self, run: Run) -> Classifier:
@@ -291,7 +294,7 @@ class FewShotClassifier(Stage):
         networks += [] if isinstance(data.source, FeatureSet) else [Path(data.backbone)]
         protocol = {} if data.generalized else {"episodes": self.episodes, "queries": self.queries or "all"}
         return {
-            "data": str(data.path),
+            "data": data.path.resolve().name,
             "paper": self.paper,
             "note": self.note,
             "quick": self.quick,
@@ -299,14 +302,18 @@ class FewShotClassifier(Stage):
             "runs": len(data.runs),
             **protocol,
             "split_by": split_mode(data.index, data.by_source),
-            "backbone": data.features.backbone or "not recorded",
-            "text_encoder": None if data.features.text is None else data.features.text_encoder or "not recorded",
+            "backbone": network_name(data.features.backbone) or "not recorded",
+            "text_encoder": None
+            if data.features.text is None
+            else network_name(data.features.text_encoder) or "not recorded",
             "captions": None if data.features.text is None else data.features.text.shape[1],
             "rows": len(data.features),
             "width": data.features.width,
             "split": run.split.names(data.index),
             "stages": {
-                path.parent.name: recipe for path in networks if (recipe := stored_provenance(path).get("recipe"))
+                path.parent.name: without_paths(recipe)
+                for path in networks
+                if (recipe := stored_provenance(path).get("recipe"))
             }
             | {self.folder.name: self.recipe},
             **environment(),

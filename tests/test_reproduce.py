@@ -10,6 +10,7 @@ import subprocess
 import pytest
 import torch
 
+from datamodules.readers.cub import read_cub
 from fewforge.media.synthetic import write_video
 from fewforge.reports.page import write_report
 from fewforge.reports.published import TITLES, datasets_of
@@ -64,6 +65,7 @@ def test_the_image_paper(birds):
     )
     assert float(row["top1 paper"]) == 75.01
     assert float(row["top1 difference"]) == pytest.approx(ours["top1"] - 75.01, abs=0.01)
+    assert str(birds) not in (birds / "cub/results.json").read_text()
     assert rows[0]["method"] == "MAML (quoted)" and rows[0]["top1 ours"] == ""
 
 
@@ -105,7 +107,8 @@ def test_the_report_in_a_browser(birds, tmp_path):
     results = json.loads((birds / "cub/results.json").read_text())
     hostile = r"<img src=x onerror=document.title='ran'> $\frac$"
     results["settings"]["split"]["novel"][0] = results["analysis"]["retrieval"][0]["shot"]["caption"] = hostile
-    write_report(results, tmp_path)
+    listing = read_cub(birds / "data/cub")
+    write_report(results, tmp_path, [item for item in listing.items if item.label in listing.novel])
     probe = """<script>onload = () => document.title += ` ${[...document.images].filter(i => i.naturalWidth).length}
         of ${document.images.length}, ${document.documentElement.scrollWidth <= innerWidth},
         ${performance.getEntriesByType("resource").length}`</script>"""

@@ -9,6 +9,8 @@ from pytorch_lightning import callbacks
 
 from commands.runner.source import source_digest
 from fewforge.errors import InputError, name_some
+from fewforge.utils.files import digest
+from fewforge.utils.sharing import without_paths
 
 # The trainer settings that change a result. The others may differ without making a stage stale.
 RESULT_SETTINGS = (
@@ -42,7 +44,10 @@ def recipe_of(config: dict[str, Any]) -> dict[str, Any]:
     keys = RESULT_SETTINGS + (VALIDATION_SETTINGS if acting else ())
     trainer = {key: config["trainer"][key] for key in keys} | {"callbacks": acting or None}
     code = source_digest(resolve_name(path).__module__ for path in _class_paths([config["model"], acting]))
-    return {"model": config["model"], "trainer": trainer, "seed": config["seed_everything"], "code": code}
+    whole = {"model": config["model"], "trainer": trainer, "seed": config["seed_everything"], "code": code}
+    # A recipe travels in results and models. The digest still tells two files of one name apart.
+    recipe = without_paths(whole)
+    return recipe if recipe == whole else recipe | {"paths": digest(whole)}
 
 
 def continued_recipe(recipe: dict[str, Any], earlier: dict[str, Any], checkpoint: Path) -> dict[str, Any]:
@@ -50,6 +55,7 @@ def continued_recipe(recipe: dict[str, Any], earlier: dict[str, Any], checkpoint
 
     The trainer's settings may differ. The result then says so, and never passes for that of an unbroken fit.
     """
+    earlier = without_paths(earlier)
     # A checkpoint restores its optimizers' settings, so a new learning rate would be recorded but not used.
     theirs, ours = ({"seed_everything": one["seed"], **one["model"].get("init_args", {})} for one in (earlier, recipe))
     if changed := [f"{key} {value}, not {ours[key]}" for key, value in theirs.items() if ours.get(key, value) != value]:

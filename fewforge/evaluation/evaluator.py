@@ -28,6 +28,7 @@ from fewforge.methods import GENERATOR_OF, check_method, make_method
 from fewforge.methods.base import Task
 from fewforge.utils.progress import progress
 from fewforge.utils.seeding import derive_seed
+from fewforge.utils.sharing import network_name
 
 
 @dataclass
@@ -155,8 +156,8 @@ class Evaluation:
             "seed": self.seed,
             **protocol,
             "split_by": split_mode(self.data, by_source),
-            "backbone": self.data.backbone or "not recorded",
-            "text_encoder": None if self.data.text is None else self.data.text_encoder or "not recorded",
+            "backbone": network_name(self.data.backbone) or "not recorded",
+            "text_encoder": None if self.data.text is None else network_name(self.data.text_encoder) or "not recorded",
             "split": split.names(self.data),
         }
         return {"settings": settings, "results": rows}

@@ -39,9 +39,9 @@ def analyse(
             }
             analysis["retrieval"] = [
                 {
-                    "shot": _picture(items[row]) | {"caption": next(iter(items[row].captions), "")},
+                    "shot": _picture(items, row) | {"caption": next(iter(items[row].captions), "")},
                     **{
-                        name: [_picture(items[found]) for found in queries[ranked[label]].tolist()]
+                        name: [_picture(items, found) for found in queries[ranked[label]].tolist()]
                         for name, ranked in nearest.items()
                     },
                 }
@@ -81,5 +81,6 @@ def _tsne(prototypes: Tensor, images: Tensor, seed: int) -> list[list[float]]:
     return torch.cat([placed, points]).double().round(decimals=2).tolist()
 
 
-def _picture(item: Item) -> dict[str, Any]:
-    return {"path": str(item.path), "box": item.box, "label": item.label}
+def _picture(items: Sequence[Item], row: int) -> dict[str, Any]:
+    """`row` counts the novel rows, and `id` names the file within the data set."""
+    return {"row": row, "id": items[row].id, "label": items[row].label}

@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,20 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import ImageOps
 
+from fewforge.media.folders import Item
 from fewforge.media.images import read_image
 
 Rows = list[dict[str, Any]]
 RIGHT, WRONG = "#1a9850", "#d73027"
 
 
-def figures(results: dict[str, Any]) -> Iterator[tuple[str, Figure]]:
+def figures(results: dict[str, Any], items: Sequence[Item] | None) -> Iterator[tuple[str, Figure]]:
     """Each figure that the results allow, with its name."""
     rows, analysis = results["results"], results.get("analysis", {})
     main = [row for row in rows if "variant" not in row and row.get("way") == rows[0].get("way")]
     yield "accuracy", _accuracy(main)
-    if "retrieval" in analysis:
-        yield "multimodal-figure-3", _prototypes_and_retrieval(analysis)
+    if "retrieval" in analysis and items:
+        yield "multimodal-figure-3", _prototypes_and_retrieval(analysis, items)
     if any(re.fullmatch(r"\d+ captions?", row.get("variant", "")) for row in rows):
         yield "multimodal-figure-4", _gain_by_captions(rows, main, results["settings"]["captions"])
     if "gain_by_shift" in analysis:
@@ -36,8 +37,8 @@ def figures(results: dict[str, Any]) -> Iterator[tuple[str, Figure]]:
             figure = Figure((6.4, 5.6), layout="constrained")
             _draw_tsne(figure.subplots(), analysis["tsne"][way], int(way))
             yield f"multimodal-figure-{number}", figure
-    if "retrieval" in analysis:
-        yield "multimodal-figure-10", _generated_retrieval(analysis["retrieval"])
+    if "retrieval" in analysis and items:
+        yield "multimodal-figure-10", _generated_retrieval(analysis["retrieval"], items)
     if "by_class" in rows[0]:
         yield "protogan-figure-2", _by_class([row for row in main if row["shot"] == main[0]["shot"]])
 
@@ -76,7 +77,7 @@ def _gain_by_captions(rows: Rows, main: Rows, most: int) -> Figure:
     for row in main:
         if row["method"] == "multimodal" and row["shot"] in curves:
             curves[row["shot"]][most] = row["top5"]
-    figure, axes = _plot("Captions an image", "Top-5 gain relative to image-only (%)")
+    figure, axes = _plot("Captions per image", "Top-5 gain relative to image-only (%)")
     for shot in sorted(curves.keys() & baseline.keys()):
         axes.plot(
             list(curves[shot]),
@@ -105,31 +106,32 @@ def draw_picture(axes: Any, path: Path, box: Any = None, colour: str = "grey") -
     axes.spines[:].set(color=colour, linewidth=3)
 
 
-def _draw_row(cells: Any, shot: dict[str, Any], found: Rows) -> None:
+def _draw_row(cells: Any, shot: dict[str, Any], found: Rows, items: Sequence[Item]) -> None:
     for axes, picture in zip(cells, found, strict=True):
         colour = "grey" if picture is shot else RIGHT if picture["label"] == shot["label"] else WRONG
-        draw_picture(axes, Path(picture["path"]), picture["box"], colour)
+        item = items[picture["row"]]
+        draw_picture(axes, item.path, item.box, colour)
 
 
-def _prototypes_and_retrieval(analysis: dict[str, Any]) -> Figure:
+def _prototypes_and_retrieval(analysis: dict[str, Any], items: Sequence[Item]) -> Figure:
     figure = Figure((14, 4.6), layout="constrained")
     left, right = figure.subfigures(1, 2, width_ratios=(1, 2))  # type: ignore[misc]
     _draw_tsne(left.subplots(), analysis["tsne"]["5"], 5)
     grid = right.subplots(5, 11)
     for cells, entry in zip(grid, analysis["retrieval"], strict=True):
-        _draw_row(cells, entry["shot"], [entry["shot"], *entry["image-only"], *entry["multimodal"]])
+        _draw_row(cells, entry["shot"], [entry["shot"], *entry["image-only"], *entry["multimodal"]], items)
     for column, title in ((0, "shot"), (1, "image-only"), (6, "multimodal")):
         grid[0, column].set_title(title, fontsize=9)
     return figure
 
 
-def _generated_retrieval(retrieval: Rows) -> Figure:
+def _generated_retrieval(retrieval: Rows, items: Sequence[Item]) -> Figure:
     figure = Figure((10, 6), layout="constrained")
     grid = figure.subplots(5, 7, width_ratios=(2.4, *[1] * 6))
     for cells, entry in zip(grid, retrieval, strict=True):
         cells[0].text(0, 0.5, textwrap.fill(entry["shot"]["caption"], 36, max_lines=6), va="center", fontsize=9)
         cells[0].axis("off")
-        _draw_row(cells[1:], entry["shot"], [*entry["generated"], entry["shot"]])
+        _draw_row(cells[1:], entry["shot"], [*entry["generated"], entry["shot"]], items)
     for column, title in ((0, "caption"), (1, "retrieved"), (6, "its image")):
         grid[0, column].set_title(title, fontsize=9)
     return figure

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import jinja2
 import matplotlib
 
+from fewforge.media.folders import Item
 from fewforge.reports.figures import figures
 from fewforge.reports.files import PAGE, tables_and_figures
 from fewforge.reports.published import TITLES, paper_tables, substitutes
@@ -18,7 +20,8 @@ from fewforge.reports.tables import results_table, shown
 from fewforge.utils.files import written_whole
 
 
-def write_report(results: dict[str, Any], out: Path) -> None:
+def write_report(results: dict[str, Any], out: Path, items: Sequence[Item] | None = None) -> None:
+    """`items` holds the file of each novel row, for the retrieval figures."""
     settings = results["settings"]
     tables = [results_table(results["results"]), *paper_tables(settings["paper"], results["results"])]
     if settings["quick"]:  # A table travels without its page.
@@ -31,7 +34,7 @@ def write_report(results: dict[str, Any], out: Path) -> None:
     plots = {}
     with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        for name, figure in figures(results):
+        for name, figure in figures(results, items):
             for kind in ("png", "pdf"):
                 figure.savefig(data := io.BytesIO(), format=kind, dpi=110)
                 figure.set_layout_engine("none")  # The layout is the slow part, and the PDF can reuse it.

@@ -12,6 +12,7 @@ from torch import nn
 
 from fewforge.errors import InputError
 from fewforge.utils.files import written_whole
+from fewforge.utils.sharing import shareable_provenance
 
 FORMAT_VERSION = 2
 KINDS = {
@@ -42,7 +43,7 @@ def save_network(network: Network, path: Path) -> None:
         "format_version": FORMAT_VERSION,
         "kind": type(network).__name__,
         "settings": network.settings,
-        "provenance": network.provenance,
+        "provenance": shareable_provenance(network.provenance),
     }
     weights = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
     with written_whole(path) as partial:
