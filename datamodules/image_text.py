@@ -71,6 +71,11 @@ class ImageTextData(FewShotData):
             )
         return self.source
 
+    @property
+    def centre_crop(self) -> bool:
+        """The papers' pictures have their subject in the middle. A user's own may have it anywhere."""
+        return self.layout != "folders"
+
     @cached_property
     def text(self) -> Tensor:
         """(N, K, T) caption vectors."""
@@ -100,7 +105,7 @@ class ImageTextData(FewShotData):
         items = [self.listing.items[row] for row in rows.tolist()]
         contents = [(file_digest(item.path), item.label, item.box) for item in items]
         text = replace(self.index, text=self.text).take(rows).fingerprint if with_text else None
-        return self.split_record(run) | {"features": digest(contents, text)}
+        return self.split_record(run) | {"features": digest(contents, text), "centre_crop": self.centre_crop}
 
     def pictures(self, run: Run, part: str, side: int, with_text: bool = False) -> Pictures:
         """Decode the images of `base`, `validation` or `novel` classes once, at `side` x `side` pixels."""
@@ -112,7 +117,7 @@ class ImageTextData(FewShotData):
         def decode(position: int, item: Item) -> float:
             picture = read_image(item.path, side, item.box)
             pixels[position] = np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR))
-            return picture.width / picture.height
+            return picture.width / picture.height if self.centre_crop else 1.0
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             decoded = pool.map(decode, range(len(rows)), [self.listing.items[row] for row in rows.tolist()])

@@ -62,7 +62,8 @@ class EncoderPretraining(TrainedStage):
         run = self.data.stack[0]
         classes = int(run.split.base.sum())
         self.seed_weights(run)
-        self.encoder = HalfResNet(self.image_size, self.dense_layers).to(memory_format=torch.channels_last)
+        self.encoder = HalfResNet(self.image_size, self.dense_layers, self.data.centre_crop)
+        self.encoder.to(memory_format=torch.channels_last)
         self.class_head = nn.Sequential(nn.LeakyReLU(), nn.Linear(WIDTH, classes))
         self.caption_head = nn.Linear(WIDTH, self.data.text.shape[2]) if self.caption_weight else None
         self.accuracy = MulticlassAccuracy(classes, average="micro", validate_args=False)
@@ -119,7 +120,8 @@ class EncoderPretraining(TrainedStage):
             self.held_out[part] = self.data.pictures(self.data.stack[0], part, self.stored_side).to(self.device)
         pictures = self.held_out[part]
         batches = torch.arange(len(pictures.index), device=self.device).split(self.batch_size)
-        features = torch.cat([self.encoder(pictures.centre_crops(rows, self.image_size)) for rows in batches])
+        view = pictures.centre_crops if self.data.centre_crop else pictures.whole
+        features = torch.cat([self.encoder(view(rows, self.image_size)) for rows in batches])
         return replace(pictures.index, features=features.float().cpu())
 
     def measure(self, stack_index: int, part: str) -> dict[str, float]:

@@ -9,10 +9,15 @@ WIDTH = 256
 
 
 class HalfResNet(Network):
-    """ResNet-18 at widths 32, 64, 128 and 256, then `dense_layers` 256-wide layers with LeakyReLU."""
+    """ResNet-18 at widths 32, 64, 128 and 256, then `dense_layers` 256-wide layers with LeakyReLU.
 
-    def __init__(self, image_size: int = 224, dense_layers: int = 2) -> None:
-        super().__init__(image_size=image_size, dense_layers=dense_layers)
+    Args:
+        centre_crop: Whether it is shown the centre of a picture, as in the paper, or all of it squeezed to a square.
+            A file that does not say was trained for the centre.
+    """
+
+    def __init__(self, image_size: int = 224, dense_layers: int = 2, centre_crop: bool = True) -> None:
+        super().__init__(image_size=image_size, dense_layers=dense_layers, centre_crop=centre_crop)
         if not (8 <= image_size <= 1024 and 0 <= dense_layers <= 8):
             raise ValueError("image_size must lie between 8 and 1024, and dense_layers between 0 and 8")
         widths = (32, 32, 32, 64, 64, 128, 128, 256, WIDTH)

@@ -27,7 +27,8 @@ class TrainedEncoder(Encoder):
         self.name = f"{TRAINED_NAME} ({self.revision[:8]})"
         self.width = WIDTH
         side = self.trained.settings["image_size"]
-        self.preprocess = Preprocess((round(side / CENTRE_SHARE),), side)
+        resize = (round(side / CENTRE_SHARE),) if self.trained.settings["centre_crop"] else (side, side)
+        self.preprocess = Preprocess(resize, side)
 
     def load(self) -> Forward:
         return deepcopy(self.trained).to(self.device, self.dtype)

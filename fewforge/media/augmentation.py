@@ -19,7 +19,7 @@ class Pictures:
 
     Attributes:
         pixels: (N, S, S, 3) bytes, each image squeezed to a square.
-        aspects: (N,) each image's true width over its height.
+        aspects: (N,) each image's width over its height, as the network is to see it.
         index: Their labels and caption vectors.
     """
 
@@ -45,6 +45,10 @@ class Pictures:
         return self._crops(
             rows, size, middle, middle, CENTRE_SHARE / aspects.clamp(min=1), CENTRE_SHARE * aspects.clamp(max=1)
         )
+
+    def whole(self, rows: Tensor, size: int) -> Tensor:
+        middle = torch.zeros(len(rows), device=rows.device)
+        return self._crops(rows, size, middle, middle, middle + 1, middle + 1)
 
     def _crops(self, rows: Tensor, size: int, x: Tensor, y: Tensor, width: Tensor, height: Tensor) -> Tensor:
         """Centres are (B,) from -1 to 1, and sizes (B,) shares of the image."""
