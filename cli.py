@@ -29,6 +29,7 @@ COMMANDS = {
     "demo": "run everything on pictures and clips drawn on the spot",
     **LIGHTNING_COMMANDS,
 }
+RESUMABLE = ("extract", "pipeline", "reproduce", "demo", "fit")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -55,7 +56,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"fewforge {command}: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # A Trainer catches Ctrl-C, and exits with status 1 while it handles that.
+        if isinstance(stop, SystemExit) and not isinstance(stop.__context__, KeyboardInterrupt):
+            raise
+        advice = " Run the same command again to resume." if command in RESUMABLE else ""
+        print(f"fewforge {command}: interrupted.{advice}", file=sys.stderr)
         return 130
 
 

@@ -53,7 +53,7 @@ def draw_answers(model: Path, examples: Path, unseen: Path, target: Path) -> Non
 
     classifier, figure = Classifier.load(model), Figure((9.5, 5.2), layout="constrained")
     left, right = figure.subfigures(1, 2, width_ratios=(3, 5))  # type: ignore[misc]
-    left.suptitle("teach: three synthetic examples a class", fontsize=10)
+    left.suptitle("teach: three synthetic examples per class", fontsize=10)
     right.suptitle("classify: unseen pictures", fontsize=10)
     for name, taught, asked in zip(classifier.classes_, left.subplots(4, 3), right.subplots(4, 4), strict=True):
         for axes, path in zip(taught, sorted((examples / name).iterdir()), strict=False):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from jsonargparse import Namespace
+from jsonargparse import Namespace, set_dumper
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import RichProgressBar
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
@@ -22,6 +22,7 @@ from commands.config_files import configs_read_as_saved
 from commands.lightning_setup import Parser, quieten_lightning
 from commands.runner.dev_runs import discarded, scratch_folder
 from commands.runner.recipes import continued_recipe, recipe_of
+from commands.runner.saved_config import config_text
 from datamodules.few_shot import FewShotData
 from fewforge.errors import InputError
 from fewforge.evaluation.runs import Run
@@ -37,6 +38,8 @@ from lightning_modules.versions import CONFIG_NAME, EARLIER, MODEL
 
 log = logging.getLogger("fewforge.stage")
 
+# These hold for one command. In a saved config they would steer the next, or be refused by it.
+ONE_COMMAND_KEYS = ("ckpt_path", "replace", "return_predictions", "verbose", "weights_only")
 PRECISIONS = {"bf16": "bf16-mixed", "16": "16-mixed", "32": "32-true"}
 
 
@@ -54,6 +57,7 @@ class StageCLI(LightningCLI):
     def __init__(self, args: list[str], data: dict[str, FewShotData] | None = None, wait: bool = False) -> None:
         self.shared_data, self.wait = {} if data is None else data, wait
         quieten_lightning()
+        set_dumper("yaml", config_text)  # jsonargparse also passes each class's arguments through it.
         super().__init__(
             Stage,
             FewShotData,
@@ -124,8 +128,8 @@ class StageCLI(LightningCLI):
         trainer.precision = PRECISIONS.get(str(trainer.precision), trainer.precision)
         trainer.devices = int(trainer.devices) if str(trainer.devices).isdigit() else trainer.devices
         dumped = yaml.safe_load(self._parser(self.subcommand).dump(options, skip_none=False))
-        del dumped["replace"]  # Consent holds for one command, so a saved config must not carry it.
-        self.config_text = yaml.safe_dump(dumped, allow_unicode=True, sort_keys=False)
+        dumped = {key: value for key, value in dumped.items() if key not in ONE_COMMAND_KEYS}
+        self.config_text = config_text(dumped)
         self.recipe = recipe_of(dumped)
         # A single stage reads the experiment's own networks, even in a fast_dev_run.
         inputs = str(scratch_folder(Path(options.out))) if self.wait and self.is_dev_run else options.out

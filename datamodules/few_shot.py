@@ -160,12 +160,12 @@ class FewShotData(LightningDataModule):
         return len(self.rows(self.runs[0], "base"))
 
     def train_dataloader(self) -> Steps:
-        """Yield (runs, batches a step, batch) indices into each run's training set. Ranks share out the last axis."""
+        """Yield (runs, batches per step, batch) indices into each run's training set. Ranks share out the last axis."""
         trainer: Any = self.trainer
         stage = trainer.lightning_module
         if stage.batch_size < 2 * trainer.world_size:
             raise InputError(
-                f"batch_size must be at least 2 a device, not {stage.batch_size} for {trainer.world_size}."
+                f"batch_size must be at least 2 per device, not {stage.batch_size} for {trainer.world_size}."
             )
         shape = (max(1, self.rows_per_epoch() // stage.batch_size), stage.batches_per_step, stage.batch_size)
 

@@ -64,8 +64,8 @@ class FewShotClassifier(Stage):
             methods: The main rows: names, or entries with more settings.
             generators: The folder of each trained stage, under `tcgan`, `protogan`, `protogan-sample` or `contrastive`.
             ablations: Further rows, each with a `variant`.
-            ways: Classes an episode. Null takes all novel classes.
-            queries: Queries a class. Null takes all remaining images.
+            ways: Classes per episode. Null takes all novel classes.
+            queries: Queries per class. Null takes all remaining images.
             saved_method: The method of the saved model, which gets `saved_shots` examples of each novel class.
             figures: Also work out the image paper's Figures 3 and 5 to 10.
             paper: The data set whose published figures the report shows beside ours.
@@ -331,7 +331,7 @@ class FewShotClassifier(Stage):
                 self.log(f"{part}/{trial.method}", accuracy, batch_size=1, sync_dist=True)
 
     def predict_step(self, part: str) -> None:
-        """The saved method's probabilities for the first run's novel test rows, one column a class in sorted order."""
+        """The saved method's probabilities for the first run's novel test rows, with classes in sorted order."""
         if self.trainer.is_global_zero:
             run = self.data.runs[0]
             rows = self.data.features.take(run.novel_test(self.saved_shots))

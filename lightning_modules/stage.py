@@ -77,7 +77,7 @@ class Stage(LightningModule):
 
 
 class TrainedStage(Stage):
-    """A stage that trains one network a run. `setup` builds those of `self.data.stack`."""
+    """A stage that trains one network per run. `setup` builds those of `self.data.stack`."""
 
     batches_per_step = 1
 

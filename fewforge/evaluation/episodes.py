@@ -108,7 +108,7 @@ def check_task(pool: FeatureSet, task: Task) -> None:
     ]
     if short:
         raise InputError(
-            f"{task.shot}-shot episodes need {needed} examples a class, but these have fewer: {name_some(short)}. "
+            f"{task.shot}-shot episodes need {needed} examples per class, but these have fewer: {name_some(short)}. "
             "Add examples, or ask for fewer shots or queries."
         )
 

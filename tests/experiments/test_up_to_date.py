@@ -39,6 +39,7 @@ def test_a_checkpoint_does_not_pass_for_other_settings(run, pipeline, out):
     run(*fit(out, "gan", *start, "--trainer.max_epochs=3"))
     recipe = stored_provenance(out / "gan/network-0.safetensors")["recipe"]
     assert (recipe["continued_from"]["trainer"]["max_epochs"], recipe["trainer"]["max_epochs"]) == (2, 3)
+    assert "ckpt_path" not in (out / "gan/config.yaml").read_text()
     assert (out / "earlier/version_0/gan/last.ckpt").read_bytes() == before["gan/last.ckpt"]
     assert "Stage gan" in run(*pipeline(out, "--gan.trainer.max_epochs=3")).err
 
