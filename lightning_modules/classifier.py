@@ -1,6 +1,8 @@
 """The last stage of both papers: scores every method on the same episodes or runs, and saves the model."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -9,8 +11,10 @@ from typing import Any, cast
 
 import torch
 
+from fewforge.errors import InputError
 from fewforge.evaluation.episodes import EpisodeSampler, check_task, episode_row, score_episodes
-from fewforge.evaluation.runs import Run, check_shots, run_row, runs_at_once, score_runs
+from fewforge.evaluation.leaks import also_trained_on
+from fewforge.evaluation.runs import Run, check_shots, run_row, runs_at_once, score_runs, split_mode
 from fewforge.evaluation.splits import check_provenance
 from fewforge.evaluation.trials import Trial
 from fewforge.features import FeatureSet
@@ -18,19 +22,27 @@ from fewforge.methods.base import Method, Task
 from fewforge.methods.linear import Linear
 from fewforge.methods.prototypes import Prototypes
 from fewforge.model.classifier import Classifier
-from fewforge.model.store import check_replaceable
+from fewforge.reports.files import PAGE, RESULTS, stored_settings
 from fewforge.reports.settings import environment, package_version
-from fewforge.utils.files import digest, file_digest, read_json, write_json
+from fewforge.utils.files import digest, file_digest, locked, write_json
 from fewforge.utils.seeding import derive_seed
+from fewforge.utils.sharing import network_name, without_paths
 from fewforge.utils.storage import load_network, network_path, stored_provenance
-from lightning_modules.stage import Stage, one_shot_accuracy
+from lightning_modules.overwriting import check_not_taught, check_own_files
+from lightning_modules.stage import Stage
+from lightning_modules.versions import MODEL, keep_results
 
 
 class FewShotClassifier(Stage):
     """Nearest prototypes in episodes for image-text data, and a linear layer in generalized runs for videos.
 
     It fits thousands of small classifiers rather than one network, so its work is Lightning's test loop.
+
+    Attributes:
+        replaces_taught: Whether a new model may take the place of one that was taught further.
     """
+
+    replaces_taught = False
 
     def __init__(
         self,
@@ -53,8 +65,8 @@ class FewShotClassifier(Stage):
             methods: The main rows: names, or entries with more settings.
             generators: The folder of each trained stage, under `tcgan`, `protogan`, `protogan-sample` or `contrastive`.
             ablations: Further rows, each with a `variant`.
-            ways: Classes an episode. Null takes all novel classes.
-            queries: Queries a class. Null takes all remaining images.
+            ways: Classes per episode. Null takes all novel classes.
+            queries: Queries per class. Null takes all remaining images.
             saved_method: The method of the saved model, which gets `saved_shots` examples of each novel class.
             figures: Also work out the image paper's Figures 3 and 5 to 10.
             paper: The data set whose published figures the report shows beside ours.
@@ -75,7 +87,13 @@ class FewShotClassifier(Stage):
         return self.folder.parent
 
     def check(self) -> None:
-        check_replaceable(self.out / "model")
+        check_own_files(self.folder)
+        limit = self.trainer.limit_test_batches
+        if not self.trainer.fast_dev_run and not (isinstance(limit, float) and limit == 1):  # type: ignore[attr-defined]
+            raise InputError(
+                "trainer.limit_test_batches would leave some methods, episodes or runs out of the results. "
+                "For a shorter evaluation, lower model.episodes or data.runs."
+            )
         for trial in [*self.trials, Trial(self.saved_method)]:
             trial.check(self.generators)
         if self.data.generalized:
@@ -84,30 +102,48 @@ class FewShotClassifier(Stage):
         else:
             run = self.data.runs[0]
             pool = self.data.index.take(self.data.rows(run, "novel"))
-            for task in [*self.tasks(run), Task(len(pool.classes), self.saved_shots)]:
-                check_task(pool, task)
+            check_task(pool, Task(len(pool.classes), self.saved_shots))
+            for task in self.tasks(run):  # A first episode also shows whether the shots leave a group to query.
+                EpisodeSampler(pool, replace(task, episodes=min(1, task.episodes)), self.data.by_source)[0]
+
+    def check_model_replaceable(self) -> None:
+        if not self.replaces_taught:
+            check_not_taught(self.out, self.data.runs[0].split.names(self.data.index), self.saved_shots)
+
+    def keep_earlier(self, runs: Sequence[Run]) -> None:
+        keep_results(self.folder)
+
+    def trained_classes(self, run: Run) -> tuple[str, ...]:
+        """The saved model has learned from the novel classes' shots too."""
+        return also_trained_on(
+            self.data.features, [name for part in run.split.names(self.data.index).values() for name in part]
+        )
 
     def stage_folders(self) -> list[Path]:
         """Every trained stage that a row or the saved model uses."""
         return sorted(map(Path, {*self.generators.values(), *(trial.stage for trial in self.trials if trial.stage)}))
 
     def setup(self, stage: str) -> None:
-        for folder, run in product(self.stage_folders(), self.data.runs):
-            path = network_path(folder, run.index)
-            recorded = stored_provenance(path) or load_network(path).provenance
-            check_provenance(str(path), recorded, self.data.provenance(run))
+        for folder in self.stage_folders():
+            recipes = set()
+            for run in self.data.runs:
+                path = network_path(folder, run.index)
+                recorded = stored_provenance(path) or load_network(path).provenance
+                check_provenance(str(path), recorded, self.data.provenance(run))
+                recipes.add(digest(recorded.get("recipe")))
+            if len(recipes) > 1:  # The results name one recipe for all runs.
+                raise InputError(f"The runs in {folder} were trained with different settings. Fit that stage again.")
 
     @cached_property
     def key(self) -> str:
         paths = [network_path(folder, run.index) for folder, run in product(self.stage_folders(), self.data.runs)]
         networks = [path.is_file() and file_digest(path) for path in paths]
-        runs = [(self.data.provenance(run), self.data.rows(run, "novel").tolist()) for run in self.data.runs]
-        return digest(package_version("fewforge"), self.recipe, runs, networks, [trial.code() for trial in self.trials])
+        runs = [(self.data.provenance(run), run.fingerprint()) for run in self.data.runs]
+        return digest(package_version("fewforge"), self.recipe, runs, networks, self.data.features.views)
 
     def pending(self) -> list[list[Run]]:
-        whole = all((self.out / name).exists() for name in ("results.json", "report.html", "model"))
-        stored = read_json(self.out / "results.json").get("settings", {}).get("key") if whole else None
-        return [] if self.key == stored else [self.data.runs]
+        whole = all((self.out / name).exists() for name in (PAGE, MODEL))
+        return [] if whole and self.key == stored_settings(self.out).get("key") else [self.data.runs]
 
     def method(self, trial: Trial, run: Run) -> Method:
         generators = {
@@ -148,11 +184,15 @@ class FewShotClassifier(Stage):
     def test_jobs(self) -> int:
         return len(self.jobs)
 
+    @contextmanager
+    def fitting(self) -> Iterator[None]:
+        """Closed forms need float32, and `auto` takes gradients, which Lightning's inference mode rules out."""
+        with torch.autocast(self.device.type, enabled=False), torch.inference_mode(False), torch.no_grad():
+            yield
+
     def test_step(self, share: dict[str, int | None]) -> None:
         if share["job"] is not None:
-            with torch.autocast(
-                self.device.type, enabled=False
-            ):  # Closed forms need float32. `Linear` has its own type.
+            with self.fitting():
                 score: Any = self.score_runs if self.data.generalized else self.score_episodes
                 score(*self.jobs[share["job"]])
 
@@ -168,7 +208,7 @@ class FewShotClassifier(Stage):
             if task in self.tasks(run, trial):
                 method, pool = self.prepared(trial_index, run)
                 scorers[str(trial_index)] = method.scorer(pool, task)
-        sampler = EpisodeSampler(pool, task)
+        sampler = EpisodeSampler(pool, task, self.data.by_source)
         for batch in range(share, len(sampler), self.trainer.world_size):
             for name, accuracies in score_episodes(sampler, scorers, [batch]).items():
                 self.scores[int(name), (task.way, task.shot), run.index, batch] = accuracies.tolist()
@@ -191,7 +231,7 @@ class FewShotClassifier(Stage):
             shares: list[Any] = [None] * self.trainer.world_size
             torch.distributed.all_gather_object(shares, self.scores)
             self.scores = {key: value for share in shares for key, value in share.items()}
-        if self.trainer.is_global_zero:
+        if self.trainer.is_global_zero and not self.trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.write_results()
         self.trainer.strategy.barrier()
 
@@ -221,14 +261,22 @@ class FewShotClassifier(Stage):
 
         run, features = self.data.runs[0], self.data.features
         self.results = {"settings": self.settings(), "results": self.rows()}
+        items = None
         if self.figures:
             pool = features.take(self.data.rows(run, "novel"))
             method = self.method(Trial("multimodal"), run)
-            self.results["analysis"] = analyse(pool, cast(Prototypes, method), self.data.seed, self.data.files_of(pool))
-        (self.out / "results.json").unlink(missing_ok=True)
-        self.saved_model(run).save(self.out / "model")
-        write_report(self.results, self.out)
-        write_json(self.out / "results.json", self.results)
+            items = self.data.files_of(pool)
+            self.results["analysis"] = analyse(
+                pool, cast(Prototypes, method), self.data.seed, self.data.by_source, items
+            )
+        model = self.saved_model(run)
+        with locked(self.out / MODEL):  # `teach` may have added to the model while this stage ran.
+            self.check_model_replaceable()
+            keep_results(self.folder)
+            (self.out / RESULTS).unlink(missing_ok=True)
+            model.save(self.out / MODEL)
+        write_report(self.results, self.out, items)
+        write_json(self.out / RESULTS, self.results)
 
     def saved_model(self, run: Run) -> Classifier:
         features = self.data.features
@@ -249,27 +297,28 @@ class FewShotClassifier(Stage):
         data, run = self.data, self.data.runs[0]
         networks = [network_path(folder, 0) for folder in self.stage_folders()]
         networks += [] if isinstance(data.source, FeatureSet) else [Path(data.backbone)]
-        protocol = (
-            {"split_by": "source" if data.by_source else "clip"}
-            if data.generalized
-            else {"episodes": self.episodes, "queries": self.queries or "all"}
-        )
+        protocol = {} if data.generalized else {"episodes": self.episodes, "queries": self.queries or "all"}
         return {
-            "data": str(data.path),
+            "data": data.path.resolve().name,
             "paper": self.paper,
             "note": self.note,
             "quick": self.quick,
             "seed": data.seed,
             "runs": len(data.runs),
             **protocol,
-            "backbone": data.features.backbone or "not recorded",
-            "text_encoder": None if data.features.text is None else data.features.text_encoder or "not recorded",
+            "split_by": split_mode(data.index, data.by_source),
+            "backbone": network_name(data.features.backbone) or "not recorded",
+            "text_encoder": None
+            if data.features.text is None
+            else network_name(data.features.text_encoder) or "not recorded",
             "captions": None if data.features.text is None else data.features.text.shape[1],
             "rows": len(data.features),
             "width": data.features.width,
             "split": run.split.names(data.index),
             "stages": {
-                path.parent.name: recipe for path in networks if (recipe := stored_provenance(path).get("recipe"))
+                path.parent.name: without_paths(recipe)
+                for path in networks
+                if (recipe := stored_provenance(path).get("recipe"))
             }
             | {self.folder.name: self.recipe},
             **environment(),
@@ -279,19 +328,18 @@ class FewShotClassifier(Stage):
     def validation_step(self, part: str) -> None:
         """One-shot accuracy of the main methods on the first run's validation classes."""
         run = self.data.runs[0]
-        with torch.autocast(self.device.type, enabled=False):
+        with self.fitting():
             for trial in (trial for trial in self.trials if not trial.variant):
                 method = self.method(trial, run)
                 method.learn_base(self.data.training_set(run))
-                accuracy = one_shot_accuracy(method, self.data.features.take(self.data.rows(run, part)))
+                accuracy = self.one_shot_accuracy(method, self.data.features.take(self.data.rows(run, part)))
                 self.log(f"{part}/{trial.method}", accuracy, batch_size=1, sync_dist=True)
 
     def predict_step(self, part: str) -> None:
-        """The saved method's probabilities for the first run's novel test rows, one column a class in sorted order."""
+        """The saved method's probabilities for the first run's novel test rows, with classes in sorted order."""
         if self.trainer.is_global_zero:
             run = self.data.runs[0]
             rows = self.data.features.take(run.novel_test(self.saved_shots))
-            with torch.autocast(self.device.type, enabled=False):
+            with self.fitting():
                 probabilities = torch.from_numpy(self.saved_model(run).predict_proba(rows.features)).float()
-            rows.with_features(probabilities).save(self.folder / "predictions.npz")
-            print(self.folder / "predictions.npz")
+            self.write_predictions(rows.with_features(probabilities), run)

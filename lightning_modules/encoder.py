@@ -14,7 +14,7 @@ from fewforge.evaluation.runs import Run
 from fewforge.features import FeatureSet, caption_mean
 from fewforge.media.augmentation import CENTRE_SHARE, jitter_colours
 from fewforge.methods.prototypes import Prototypes
-from lightning_modules.stage import TrainedStage, adam, cosine_schedule, one_shot_accuracy
+from lightning_modules.stage import TrainedStage, adam, cosine_schedule
 
 CAPTION_TEMPERATURE = 0.1
 
@@ -55,11 +55,15 @@ class EncoderPretraining(TrainedStage):
     def inputs(self, run: Run) -> dict[str, Any]:
         return self.data.picture_provenance(run, with_text=self.caption_weight > 0)
 
+    def trained_classes(self, run: Run) -> tuple[str, ...]:
+        return tuple(map(str, run.split.names(self.data.index)["base"]))
+
     def setup(self, stage: str) -> None:
         run = self.data.stack[0]
         classes = int(run.split.base.sum())
         self.seed_weights(run)
-        self.encoder = HalfResNet(self.image_size, self.dense_layers).to(memory_format=torch.channels_last)
+        self.encoder = HalfResNet(self.image_size, self.dense_layers, self.data.centre_crop)
+        self.encoder.to(memory_format=torch.channels_last)
         self.class_head = nn.Sequential(nn.LeakyReLU(), nn.Linear(WIDTH, classes))
         self.caption_head = nn.Linear(WIDTH, self.data.text.shape[2]) if self.caption_weight else None
         self.accuracy = MulticlassAccuracy(classes, average="micro", validate_args=False)
@@ -116,8 +120,9 @@ class EncoderPretraining(TrainedStage):
             self.held_out[part] = self.data.pictures(self.data.stack[0], part, self.stored_side).to(self.device)
         pictures = self.held_out[part]
         batches = torch.arange(len(pictures.index), device=self.device).split(self.batch_size)
-        features = torch.cat([self.encoder(pictures.centre_crops(rows, self.image_size)) for rows in batches])
+        view = pictures.centre_crops if self.data.centre_crop else pictures.whole
+        features = torch.cat([self.encoder(view(rows, self.image_size)) for rows in batches])
         return replace(pictures.index, features=features.float().cpu())
 
     def measure(self, stack_index: int, part: str) -> dict[str, float]:
-        return {"one_shot_accuracy": one_shot_accuracy(Prototypes(), self.outputs(stack_index, part))}
+        return {"one_shot_accuracy": self.one_shot_accuracy(Prototypes(), self.outputs(stack_index, part))}

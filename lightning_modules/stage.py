@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from fewforge.errors import InputError
 from fewforge.evaluation.episodes import EpisodeSampler, score_episodes
+from fewforge.evaluation.leaks import also_trained_on
 from fewforge.evaluation.runs import Run
 from fewforge.evaluation.splits import check_provenance
 from fewforge.features import FeatureSet
@@ -19,8 +21,11 @@ from fewforge.methods.base import Method, Task
 from fewforge.utils.files import digest
 from fewforge.utils.seeding import derive_seed, random_stream
 from fewforge.utils.storage import Network, network_path, save_network, stored_provenance
+from lightning_modules.callbacks import CHECKPOINT_NAME, CHECKPOINT_VERSION, read_checkpoint
+from lightning_modules.versions import is_kept, keep_stage
 
-CHECKPOINT_VERSION = 1
+PREDICTIONS_NAME = "predictions.npz"
+VALIDATION_EPISODES = 100
 
 
 class Stage(LightningModule):
@@ -49,12 +54,30 @@ class Stage(LightningModule):
         """The stacks of runs whose results are missing or stale."""
         raise NotImplementedError
 
+    def keep_earlier(self, runs: Sequence[Run]) -> None:
+        """Keep whatever working on these runs would replace."""
+        raise NotImplementedError
+
+    def trained_classes(self, run: Run) -> tuple[str, ...]:
+        """The classes that the stage's outputs were learned from."""
+        return also_trained_on(self.data.features, run.split.names(self.data.index)["base"])
+
+    def one_shot_accuracy(self, method: Method, pool: FeatureSet) -> float:
+        """Top-1 accuracy among all classes of `pool`, over one-shot episodes."""
+        task = Task(way=len(pool.classes), shot=1, episodes=VALIDATION_EPISODES)
+        sampler = EpisodeSampler(pool, task, self.data.by_source)
+        return score_episodes(sampler, {"": method.scorer(pool, task)})[""][:, 0].mean().item()
+
+    def write_predictions(self, rows: FeatureSet, run: Run) -> None:
+        replace(rows, trained_classes=self.trained_classes(run)).save(self.folder / PREDICTIONS_NAME)
+        print(self.folder / PREDICTIONS_NAME)
+
     def test_jobs(self) -> int:
         return self.trainer.world_size
 
 
 class TrainedStage(Stage):
-    """A stage that trains one network a run. `setup` builds those of `self.data.stack`."""
+    """A stage that trains one network per run. `setup` builds those of `self.data.stack`."""
 
     batches_per_step = 1
 
@@ -100,6 +123,18 @@ class TrainedStage(Stage):
         ]
         size = self.stack_size()
         return [stale[start : start + size] for start in range(0, len(stale), size)]
+
+    def keep_earlier(self, runs: Sequence[Run]) -> None:
+        keys = {network_path(self.folder, run.index): self.provenance(run)["key"] for run in self.runs()}
+        redone = {network_path(self.folder, run.index) for run in runs}
+        if any(path.exists() for path in redone):
+            current = {path for path, key in keys.items() if stored_provenance(path).get("key") == key} - redone
+            files = [*self.folder.glob("network-*.safetensors"), *self.folder.glob(PREDICTIONS_NAME)]
+            keep_stage(self.folder, [path for path in files if path not in current])
+        elif (checkpoint := self.folder / CHECKPOINT_NAME).is_file():  # A stopped fit may have had other settings.
+            theirs = {record["key"] for record in read_checkpoint(checkpoint)["fewforge"]["runs"]}
+            if not theirs <= set(keys.values()) and not is_kept(self.folder.parent, checkpoint):
+                keep_stage(self.folder, [])
 
     def seed_weights(self, run: Run, name: str = "weights") -> None:
         torch.manual_seed(derive_seed(self.data.seed, name, run.index))
@@ -169,8 +204,7 @@ class TrainedStage(Stage):
     def predict_step(self, part: str) -> None:
         if self.trainer.is_global_zero:
             with torch.autocast(self.device.type, enabled=False):
-                self.outputs(0, part).save(self.folder / "predictions.npz")
-            print(self.folder / "predictions.npz")
+                self.write_predictions(self.outputs(0, part), self.data.stack[0])
 
     def on_fit_end(self) -> None:
         if self.trainer.is_global_zero:
@@ -184,14 +218,18 @@ class TrainedStage(Stage):
         runs = [self.provenance(run) for run in self.data.stack]
         checkpoint["fewforge"] = {"format_version": CHECKPOINT_VERSION, "stage": type(self).__name__, "runs": runs}
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+    def check_checkpoint(self, checkpoint: dict[str, Any], runs: Sequence[Run]) -> None:
+        """Refuse one of another stage, class split or data."""
         record = checkpoint["fewforge"]
         if record["stage"] != type(self).__name__:
             raise InputError(
                 f"The checkpoint holds a {record['stage']}, not a {type(self).__name__}. Correct --ckpt_path."
             )
-        for recorded, run in zip(record["runs"], self.data.stack, strict=True):
+        for recorded, run in zip(record["runs"], runs, strict=True):
             check_provenance("The checkpoint", recorded, self.provenance(run))
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.check_checkpoint(checkpoint, self.data.stack)
         ours, theirs = (
             {name: weight.shape for name, weight in state.items()}
             for state in (self.state_dict(), checkpoint["state_dict"])
@@ -218,9 +256,3 @@ def frozen(network: torch.nn.Module) -> Iterator[None]:
     network.requires_grad_(False)
     yield
     network.requires_grad_(True)
-
-
-def one_shot_accuracy(method: Method, pool: FeatureSet) -> float:
-    """Top-1 accuracy among all classes of `pool`, over 100 one-shot episodes."""
-    task = Task(way=len(pool.classes), shot=1, episodes=100)
-    return score_episodes(EpisodeSampler(pool, task), {"": method.scorer(pool, task)})[""][:, 0].mean().item()

@@ -90,7 +90,7 @@ class EpisodeSampler:
             real &= real.cumsum(-1) <= task.queries
         real = real.reshape(size, -1)
         if not real.any(1).all():
-            raise InputError("The shots of an episode use up every source video. Use fewer shots, or --split-by clip.")
+            raise InputError("The shots of an episode use up every source or group. Add some, or use fewer shots.")
         kept = np.argsort(~real, axis=1, kind="stable")[:, : real.sum(1).max()]
         arrays = support.copy(), np.take_along_axis(queries.reshape(size, -1), kept, 1), targets[kept]
         support_rows, query_rows, query_targets = map(torch.from_numpy, arrays)
@@ -108,7 +108,7 @@ def check_task(pool: FeatureSet, task: Task) -> None:
     ]
     if short:
         raise InputError(
-            f"{task.shot}-shot episodes need {needed} examples a class, but these have fewer: {name_some(short)}. "
+            f"{task.shot}-shot episodes need {needed} examples per class, but these have fewer: {name_some(short)}. "
             "Add examples, or ask for fewer shots or queries."
         )
 

@@ -16,6 +16,7 @@ from fewforge.evaluation.splits import ClassSplit
 from fewforge.features import FeatureSet
 from fewforge.generators import mean_distance
 from fewforge.methods.base import Head, Method
+from fewforge.utils.files import digest
 from fewforge.utils.seeding import derive_seed
 
 BY_CLASS_RUNS = 10  # As in ProtoGAN's Figure 2.
@@ -45,6 +46,11 @@ class Run:
         marks = self.split.validation[data.labels].numpy()
         groups = data.groups if self.sources.max() + 1 < len(data) else None
         return replace(data, validation=marks if marks.any() else None, groups=groups).take(self.train)
+
+    def fingerprint(self) -> str:
+        """A key that changes with the part that any row plays."""
+        parts = self.split.validation, self.train, self.seen_test, self.sources, *self.novel
+        return digest([part.tolist() for part in parts])
 
     def shots(self, count: int) -> Tensor:
         return torch.cat([rows[:count] for rows in self.novel])
@@ -80,6 +86,17 @@ def draw_run(
     )
 
 
+def split_mode(data: FeatureSet, by_source: bool) -> str:
+    """What results record as `split_by`: `source` only if some rows do share one."""
+    return "source" if by_source and len(data.sources.unique()) < len(data) else "clip"
+
+
+def training_record(data: FeatureSet, rows: Tensor) -> dict[str, str | None]:
+    """Keys for a network's training rows: by their features, and by their files, which a new extraction keeps."""
+    files = None if data.digests is None else digest(sorted(data.digests[rows.numpy()].tolist()))
+    return {"features": digest(data.fingerprint, rows.tolist()), "files": files}
+
+
 def check_shots(data: FeatureSet, runs: Sequence[Run], shot: int) -> None:
     if shot < 1 or not runs:
         raise InputError("Shots and runs must each be at least 1.")
@@ -91,7 +108,7 @@ def check_shots(data: FeatureSet, runs: Sequence[Run], shot: int) -> None:
                 name = data.classes[int(data.labels[rows[0]])]
                 raise InputError(f"Class {name} has {len(rows)} examples, but {shot} shots need {shot + 1}. Add some.")
         if not len(run.novel_test(shot)) or not len(run.seen_test):
-            raise InputError(f"No test clips are left at {shot} shots. Add source videos, or use --split-by clip.")
+            raise InputError(f"No test clips are left at {shot} shots. Add source videos, or use fewer shots.")
 
 
 @dataclass(frozen=True)
