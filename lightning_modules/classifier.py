@@ -1,8 +1,7 @@
 """The last stage of both papers: scores every method on the same episodes or runs, and saves the model."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -184,15 +183,11 @@ class FewShotClassifier(Stage):
     def test_jobs(self) -> int:
         return len(self.jobs)
 
-    @contextmanager
-    def fitting(self) -> Iterator[None]:
-        """Closed forms need float32, and `auto` takes gradients, which Lightning's inference mode rules out."""
-        with torch.autocast(self.device.type, enabled=False), torch.inference_mode(False), torch.no_grad():
-            yield
-
     def test_step(self, share: dict[str, int | None]) -> None:
         if share["job"] is not None:
-            with self.fitting():
+            with torch.autocast(
+                self.device.type, enabled=False
+            ):  # Closed forms need float32. `Linear` has its own type.
                 score: Any = self.score_runs if self.data.generalized else self.score_episodes
                 score(*self.jobs[share["job"]])
 
@@ -328,7 +323,7 @@ class FewShotClassifier(Stage):
     def validation_step(self, part: str) -> None:
         """One-shot accuracy of the main methods on the first run's validation classes."""
         run = self.data.runs[0]
-        with self.fitting():
+        with torch.autocast(self.device.type, enabled=False):
             for trial in (trial for trial in self.trials if not trial.variant):
                 method = self.method(trial, run)
                 method.learn_base(self.data.training_set(run))
@@ -340,6 +335,6 @@ class FewShotClassifier(Stage):
         if self.trainer.is_global_zero:
             run = self.data.runs[0]
             rows = self.data.features.take(run.novel_test(self.saved_shots))
-            with self.fitting():
+            with torch.autocast(self.device.type, enabled=False):
                 probabilities = torch.from_numpy(self.saved_model(run).predict_proba(rows.features)).float()
             self.write_predictions(rows.with_features(probabilities), run)
