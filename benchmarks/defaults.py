@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from benchmarks.domains import Domain, load_domains
 from fewforge.features import widths_of
 from fewforge.methods.auto.defaults import Defaults
-from fewforge.methods.auto.names import NameScores, trusted_names
+from fewforge.methods.auto.names import NameScores, centred_names, trust_alone
 from fewforge.methods.auto.regression import count_offsets
 from fewforge.methods.auto.space import mean_distances, squared_distances, unit_views
 from fewforge.methods.auto.tuning import RIDGE, SHARPNESS, prior_view_weights
@@ -78,7 +78,8 @@ def draw_tasks(domain: Domain) -> list[Tasks]:
                 torch.arange(len(rows)), draw.queries
             )[:, None]
             queries = truth / truth.sum(0).clamp(min=1) / truth.any(0).sum()
-            names = trusted_names(shots)(rows.features) * (seed % UNNAMED_EVERY > 0)
+            cosines = centred_names(shots)
+            names = cosines(rows.features) * trust_alone(shots, cosines) * (seed % UNNAMED_EVERY > 0)
             members = F.one_hot(shots.labels).float()
             columns.append((distances[:, draw.support] / spreads, spreads, draw.support, members, names, queries))
         kinds.append(Tasks(*map(torch.stack, zip(*columns, strict=True))))

@@ -12,7 +12,7 @@ FOLDS, FOLDS_FOR_MANY, MANY_EXAMPLES = 10, 5, 1000
 ROWS_PER_PASS = 2048
 ROWS_FOR_SCALE = 4000
 # The factor on a method's logits has a log-normal prior around 1, with this standard deviation.
-SCALE_DEVIATION = 0.75
+SCALE_DEVIATION = 1.0
 LOG_SCALES = torch.linspace(-4, 4, 161)
 
 

@@ -18,7 +18,7 @@ from fewforge.media.synthetic import draw_images, kinds
 from fewforge.methods import auto
 from fewforge.methods.auto import Auto
 from fewforge.methods.auto.defaults import Defaults
-from fewforge.methods.auto.names import trusted_names
+from fewforge.methods.auto.names import centred_names
 from fewforge.methods.auto.regression import Kernel, Regression, held_out_errors, solve
 from fewforge.methods.auto.tuning import tune
 from fewforge.methods.base import Task
@@ -77,7 +77,7 @@ def test_a_view_of_noise_loses_its_weight():
     shots, *_ = task([10] * 8, noise=1.8)
     noise = torch.randn(len(shots), WIDTH, generator=torch.Generator().manual_seed(1))
     rows = replace(shots, features=torch.cat([noise, shots.features], 1), known_views=(View(WIDTH), View(WIDTH)))
-    useless, useful = tune(rows, trusted_names(rows), Defaults()).view_weights
+    useless, useful = tune(rows, centred_names(rows), Defaults()).view_weights
     assert useful > 2 * useless
 
 
@@ -88,7 +88,7 @@ def test_with_one_example_the_network_that_spreads_them_further_counts_more():
     for huddled in range(2):
         parts = [shots.features + 3 * (position == huddled) for position in range(2)]
         rows = replace(shots, features=torch.cat(parts, 1), known_views=views)
-        weights = tune(rows, trusted_names(rows), Defaults()).view_weights
+        weights = tune(rows, centred_names(rows), Defaults()).view_weights
         ratios.append(weights[0] / weights[1])
     assert ratios[0] < 0.1 < 1 < ratios[1]
 

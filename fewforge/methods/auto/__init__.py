@@ -12,7 +12,7 @@ from fewforge.methods.auto.captions import shared_view_shifts
 from fewforge.methods.auto.copies import with_helpful_copies
 from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.episodes import EpisodeScorer
-from fewforge.methods.auto.names import trusted_names
+from fewforge.methods.auto.names import centred_names, trust_alone
 from fewforge.methods.auto.regression import count_offsets, solve
 from fewforge.methods.auto.rehearsal import Rehearsal
 from fewforge.methods.auto.scores import SCORES, KernelHead, Setting, Support
@@ -44,22 +44,23 @@ class Auto(Method):
             return
         base, weights = base.thinned(MOST_BASE_ROWS), torch.ones(1)
         if len(base.views) > 1:
-            weights = tune(base, trusted_names(base).scaled(0), self.defaults).view_weights
+            weights = tune(base, centred_names(base).scaled(0), self.defaults).view_weights
         self.rehearsal = Rehearsal(base, Space.of_views(base, weights), self.defaults, self.generator)
 
     def fit(self, shots: FeatureSet, seen: FeatureSet | None = None) -> Head:
         examples = joined(seen, shots) if seen else shots
-        names, counts, scale = trusted_names(examples), examples.counts, self.defaults.scale
+        names, counts, scale = centred_names(examples), examples.counts, self.defaults.scale
         if self.rehearsal:
-            setting, names = self.rehearsal.setting, names.scaled(self.defaults.name_weight)
+            setting, trust = self.rehearsal.setting, trust_alone(examples, names)
             table = self.rehearsal.joint_weights if seen else self.rehearsal.weights
             weights = class_terms(counts, len(seen.classes) if seen else 0) @ table
         else:
             shots, seen, tuned = examples, None, tune(examples, names, self.defaults)
-            space, names = Space.of_views(examples, tuned.view_weights), names.scaled(tuned.name_weight)
+            space, trust = Space.of_views(examples, tuned.view_weights), tuned.trust
             setting = Setting(space, tuned.kernel, shared_view_shifts(examples, space))
             weights = scale * torch.tensor([score == "regression" for score in SCORES]).expand(len(counts), -1)
 
+        names = names.scaled(trust * self.defaults.name_weight)
         taught = with_helpful_copies(shots, setting, names, self.defaults)
         earlier = self._seen_support(setting, seen) if seen else None
         support = Support(setting, taught, MOST_POINTS, shots.counts, earlier)

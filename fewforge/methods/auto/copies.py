@@ -11,9 +11,6 @@ from fewforge.methods.auto.regression import held_out_errors
 from fewforge.methods.auto.scores import Setting
 from fewforge.methods.auto.tuning import HeldOutLoss
 
-# Each choice is judged at the best of these multiples of the default scale.
-SCALE_FACTORS = (0.5, 0.7, 1.0, 1.4, 2.0)
-
 
 def with_helpful_copies(shots: FeatureSet, setting: Setting, names: NameScores, defaults: Defaults) -> FeatureSet:
     """The shots followed by their copies, if held-out shots are then predicted better, or else the shots alone."""
@@ -25,10 +22,10 @@ def with_helpful_copies(shots: FeatureSet, setting: Setting, names: NameScores, 
     # The shots' classes come last, after any seen ones.
     targets = loss.members[originals] - names(features)[:, -len(shots.classes) :]
 
-    def misfit(rows: int) -> float:
+    def evidence(rows: int) -> float:
         errors = held_out_errors(gram[:rows, :rows], targets[:rows], loss.groups[originals[:rows]])
-        return min(float(loss(errors[: len(shots)], factor * defaults.scale)) for factor in SCALE_FACTORS)
+        return float(loss.evidence(errors[: len(shots)]))
 
-    if misfit(len(features)) >= misfit(len(shots)):
+    if evidence(len(features)) <= evidence(len(shots)):
         return shots
     return replace(replace(shots, copies=None).take(originals), features=features)

@@ -13,8 +13,9 @@ ROWS_FOR_TRUST = 1000
 # The scale from cosines to logits at which names are calibrated where the network knows the field.
 TRUSTED_SCALE = 98.0
 TRUST_LEVELS = torch.linspace(0, 1, 11)
-# Names tend to mean either nothing to the network or a lot. A few examples can fit wrong names by chance.
-TRUST_PRIOR = torch.tensor([15.0, *[0.4] * 9, 3.0])
+# Prior weights. Names tend to mean either nothing to the network or a lot, and a few examples can fit wrong names by
+# chance. Held-out examples are harder to fit, so there the doubt is smaller.
+DOUBT_ALONE, DOUBT_HELD_OUT, SOME_TRUST, FULL_TRUST = 15.0, 2.5, 0.4, 3.0
 
 
 @dataclass
@@ -45,18 +46,27 @@ class NameScores:
         return NameScores(factor * self.vectors, self.start)
 
 
-def trusted_names(examples: FeatureSet) -> NameScores:
-    """Centred cosines to the names, times a trust from 0 to 1. No example needs to be held out for that.
-
-    The trust is the posterior mean of a factor on `TRUSTED_SCALE`, given the labels of the examples.
-    """
+def centred_names(examples: FeatureSet) -> NameScores:
+    """The cosines to the classes' names less their mean, so that a class without a name loses nothing."""
     names = NameScores.of(examples.views, examples.name_vectors, examples.classes)
     named = names.vectors.any(1)
-    if named.sum() < 2:
-        return names.scaled(0)
+    mean = names.vectors.sum(0) / named.sum().clamp(min=1)
+    return NameScores(named[:, None] * (names.vectors - mean), names.start)
+
+
+def trust_alone(examples: FeatureSet, names: NameScores) -> float:
+    """From 0 to 1: how well the names alone predict the examples' labels. None needs to be held out for that."""
+    named = names.vectors.any(1)
+    if not named.any():
+        return 0.0
     rows = examples.thinned_rows(ROWS_FOR_TRUST)
     rows = rows[named[examples.labels[rows]]]
     logits = TRUSTED_SCALE * TRUST_LEVELS[:, None, None] * names(examples.features[rows])
     chances = logits.masked_fill(~named, -torch.inf).log_softmax(2)[:, torch.arange(len(rows)), examples.labels[rows]]
-    trust = (TRUST_PRIOR.log() + chances.sum(1)).softmax(0) @ TRUST_LEVELS
-    return NameScores(trust * named[:, None] * (names.vectors - names.vectors[named].mean(0)), names.start)
+    return posterior_trust(chances.sum(1), DOUBT_ALONE)
+
+
+def posterior_trust(log_likelihoods: Tensor, doubt: float) -> float:
+    """The posterior mean, from the log-likelihood of each of `TRUST_LEVELS` and the prior weight of no trust."""
+    prior = torch.tensor([doubt, *[SOME_TRUST] * (len(TRUST_LEVELS) - 2), FULL_TRUST])
+    return float((prior.log() + log_likelihoods).softmax(0) @ TRUST_LEVELS)

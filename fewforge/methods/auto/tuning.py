@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from fewforge.features import FeatureSet, widths_of
 from fewforge.methods.auto.defaults import Defaults
-from fewforge.methods.auto.names import NameScores
+from fewforge.methods.auto.names import DOUBT_HELD_OUT, TRUST_LEVELS, NameScores, posterior_trust, trust_alone
 from fewforge.methods.auto.regression import Kernel, count_offsets, held_out_errors
 from fewforge.methods.auto.space import ROWS_FOR_STATISTICS, mean_distances, squared_distances, unit_views
 from fewforge.methods.look_alikes import balanced_weights, look_alike_groups
@@ -24,19 +24,21 @@ MOST_ROWS = 400
 STEPS = 8
 TOLERANCE = 1e-3
 LARGEST_MOVE = 4.0  # In standard deviations.
-# The examples fit factors on the scale, the names, the sharpness, the ridge and each view. Their logarithms have normal
-# priors with these standard deviations. The sharpness and the ridge may only grow.
-DEVIATIONS, VIEW_DEVIATION = (1.0, 0.5, 1.0, 2.0), 0.75
-MAY_SHRINK = (True, True, False, False)
+# The examples fit factors on the scale, the sharpness, the ridge and each view. Their logarithms have normal priors
+# with these standard deviations. The sharpness and the ridge may only grow.
+DEVIATIONS, VIEW_DEVIATION = (1.0, 1.0, 2.0), 0.75
+MAY_SHRINK = (True, False, False)
+# Choices among held-out errors are each judged at these multiples of the default scale.
+SCALE_FACTORS = torch.tensor([0.3, 0.5, 0.7, 1.0, 1.4, 2.0])
 
 
 @dataclass(frozen=True)
 class Tuned:
-    """(V,) weights of the views, the kernel, and the weight of the trusted names."""
+    """(V,) weights of the views, the kernel, and the trust in the names."""
 
     view_weights: Tensor
     kernel: Kernel
-    name_weight: float
+    trust: float
 
 
 class HeldOutLoss:
@@ -44,7 +46,7 @@ class HeldOutLoss:
 
     def __init__(self, examples: FeatureSet, defaults: Defaults) -> None:
         self.labels, self.groups = examples.labels, look_alike_groups(examples)
-        self.members = F.one_hot(self.labels).float()
+        self.members, self.default_scale = F.one_hot(self.labels).float(), defaults.scale
         together = (self.groups[:, None] == self.groups).float() @ self.members
         kept = examples.counts - together
         self.absent, self.offsets = kept == 0, count_offsets(kept, defaults)
@@ -56,6 +58,10 @@ class HeldOutLoss:
         logits = (scale * (self.members - errors + self.offsets)).masked_fill(self.absent, -torch.inf)
         losses = F.cross_entropy(logits[self.tested], self.labels[self.tested], reduction="none")
         return losses @ self.weights[self.tested]
+
+    def evidence(self, errors: Tensor) -> Tensor:
+        """The log-likelihood of the errors, whatever their scale."""
+        return torch.stack([-self(errors, scale) for scale in self.default_scale * SCALE_FACTORS]).logsumexp(0)
 
 
 def prior_view_weights(names: list[str], distances: Tensor, defaults: Defaults) -> Tensor:
@@ -71,30 +77,37 @@ def prior_view_weights(names: list[str], distances: Tensor, defaults: Defaults) 
 @torch.inference_mode(False)
 def tune(examples: FeatureSet, names: NameScores, defaults: Defaults) -> Tuned:
     """The defaults, each moved by the factor that best predicts held-out examples, if any can be held out."""
-    widths = widths_of(examples.views)
+    widths, trust = widths_of(examples.views), trust_alone(examples, names)
     spreads = mean_distances(unit_views(examples.thinned(ROWS_FOR_STATISTICS).features, widths))
     prior = prior_view_weights([view.name for view in examples.views], spreads, defaults)
     classes = examples.counts.argsort(descending=True, stable=True)[:MOST_CLASSES].sort().values
     sample = examples.take(_sample_rows(examples, classes))
     if len(classes) < 2 or not (loss := HeldOutLoss(sample, defaults)).tested.any():
-        return Tuned(prior, Kernel(SHARPNESS, RIDGE), defaults.name_weight)
+        return Tuned(prior, Kernel(SHARPNESS, RIDGE), trust)
 
     views = [view - view.mean(0) for view in unit_views(sample.features, widths)]
     distances = torch.stack([squared_distances(view, view) for view in views], 2) / spreads
     name_scores = defaults.name_weight * names(sample.features)[:, classes]
 
-    def misfit(factors: Tensor) -> Tensor:
-        scale, name_factor, sharpness, ridge = factors[: len(DEVIATIONS)]
+    def gram(factors: Tensor) -> Tensor:
+        _, sharpness, ridge = factors[: len(DEVIATIONS)]
         weights = prior * factors[len(DEVIATIONS) :]
-        gram = (-SHARPNESS * sharpness * (distances @ weights) / weights.sum()).exp()
-        targets = loss.members - name_factor * name_scores
-        errors = held_out_errors(gram + RIDGE * ridge * torch.eye(len(gram)), targets, loss.groups)
-        return loss(errors, defaults.scale * scale)
+        kernel = (-SHARPNESS * sharpness * (distances @ weights) / weights.sum()).exp()
+        return kernel + RIDGE * ridge * torch.eye(len(kernel))
+
+    def misfit(factors: Tensor) -> Tensor:
+        errors = held_out_errors(gram(factors), loss.members - trust * name_scores, loss.groups)
+        return loss(errors, defaults.scale * factors[0])
 
     factors = _most_probable(misfit, len(views))
-    _, name_factor, sharpness, ridge = factors[: len(DEVIATIONS)].tolist()
-    kernel = Kernel(SHARPNESS * sharpness, RIDGE * ridge)
-    return Tuned(prior * factors[len(DEVIATIONS) :], kernel, defaults.name_weight * name_factor)
+    # Names that fail alone may still help once the regression has taken out their biases. That shows only in
+    # held-out examples, which say nothing about the name of a class that has none.
+    if name_scores.any() and loss.tested.all() and len(classes) == len(examples.classes):
+        plain, of_names = (held_out_errors(gram(factors), own, loss.groups) for own in (loss.members, name_scores))
+        evidence = torch.stack([loss.evidence(plain - level * of_names) for level in TRUST_LEVELS])
+        trust = max(trust, posterior_trust(evidence, DOUBT_HELD_OUT))
+    _, sharpness, ridge = factors[: len(DEVIATIONS)].tolist()
+    return Tuned(prior * factors[len(DEVIATIONS) :], Kernel(SHARPNESS * sharpness, RIDGE * ridge), trust)
 
 
 def _sample_rows(examples: FeatureSet, classes: Tensor) -> Tensor:
