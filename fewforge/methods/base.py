@@ -52,7 +52,13 @@ class CosineHead(Head):
 
 
 class Method(ABC):
-    """A way from a few labelled rows to a classifier."""
+    """A way from a few labelled rows to a classifier.
+
+    Attributes:
+        scale_deviation: How far the logarithm of its logits' scale may be off, before held-out examples correct it.
+    """
+
+    scale_deviation = 1.0
 
     def learn_base(self, base: FeatureSet) -> None:  # noqa: B027
         """Learn what carries over from well-filled base classes. `fit` also works without this call."""

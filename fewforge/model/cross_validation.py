@@ -11,8 +11,8 @@ from fewforge.methods.base import Method
 FOLDS, FOLDS_FOR_MANY, MANY_EXAMPLES = 10, 5, 1000
 ROWS_PER_PASS = 2048
 ROWS_FOR_SCALE = 4000
-# The factor on a method's logits has a log-normal prior around 1, with this standard deviation.
-SCALE_DEVIATION = 1.0
+# Held-out answers come from fits with fewer examples, so the whole fit is surer, by this over the examples per class.
+LEARNING_CURVE = 0.5
 LOG_SCALES = torch.linspace(-4, 4, 161)
 
 
@@ -48,10 +48,17 @@ def held_out_logits(method: Method, shots: FeatureSet, seen: FeatureSet | None, 
     return logits
 
 
-def best_scale(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """The most probable factor on (N, C) held-out logits, the inverse of a temperature. Rows count by (N,) weights."""
+def best_scale(logits: Tensor, targets: Tensor, weights: Tensor, deviation: float) -> Tensor:
+    """The most probable factor on (N, C) held-out logits, the inverse of a temperature.
+
+    Rows count by their (N,) weights. The factor's logarithm has a normal prior with the standard `deviation`.
+    """
     rows = weights.nonzero()[:, 0]
+    if not len(rows):
+        return torch.ones(())
+    per_class = weights.sum() / len(targets[rows].unique())
     rows = rows[:: max(1, len(rows) // ROWS_FOR_SCALE)]
     logits, targets, weights = logits[rows], targets[rows], weights[rows]
     losses = [F.cross_entropy(scale * logits, targets, reduction="none") @ weights for scale in LOG_SCALES.exp()]
-    return LOG_SCALES[(torch.stack(losses) + (LOG_SCALES / SCALE_DEVIATION).square() / 2).argmin()].exp()
+    best = LOG_SCALES[(torch.stack(losses) + (LOG_SCALES / deviation).square() / 2).argmin()].exp()
+    return best * (1 + LEARNING_CURVE / per_class)

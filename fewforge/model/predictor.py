@@ -73,7 +73,8 @@ class Predictor:
         fold_of = assign_folds(examples, groups)
         logits = held_out_logits(method, shots, seen, fold_of)
         predictor.head = method.fit(shots, seen)
-        predictor.scale = best_scale(logits, examples.labels, balanced_weights(examples.labels, groups, fold_of >= 0))
+        weights = balanced_weights(examples.labels, groups, fold_of >= 0)
+        predictor.scale = best_scale(logits, examples.labels, weights, method.scale_deviation)
         for rows in (fold_of >= 0).nonzero()[:, 0].split(ROWS_PER_PASS):
             best = predictor._with_named_classes(logits[rows], examples.features[rows]).softmax(1).max(1)
             held_out.probabilities[rows], held_out.answers[rows] = best

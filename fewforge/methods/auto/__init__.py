@@ -33,6 +33,8 @@ class Auto(Method):
         generator: A trained generator of features from captions, which base classes weigh beside their own.
     """
 
+    scale_deviation = 0.3
+
     def __init__(self, generator: ContrastiveGenerator | None = None, defaults: Defaults | None = None) -> None:
         self.generator, self.defaults = generator, defaults or Defaults()
         self.rehearsal: Rehearsal | None = None
@@ -56,7 +58,7 @@ class Auto(Method):
             weights = class_terms(counts, len(seen.classes) if seen else 0) @ table
         else:
             shots, seen, tuned = examples, None, tune(examples, names, self.defaults)
-            space, trust = Space.of_views(examples, tuned.view_weights), tuned.trust
+            space, trust, scale = Space.of_views(examples, tuned.view_weights), tuned.trust, tuned.scale
             setting = Setting(space, tuned.kernel, shared_view_shifts(examples, space))
             weights = scale * torch.tensor([score == "regression" for score in SCORES]).expand(len(counts), -1)
 

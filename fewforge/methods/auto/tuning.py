@@ -34,11 +34,12 @@ SCALE_FACTORS = torch.tensor([0.3, 0.5, 0.7, 1.0, 1.4, 2.0])
 
 @dataclass(frozen=True)
 class Tuned:
-    """(V,) weights of the views, the kernel, and the trust in the names."""
+    """(V,) weights of the views, the kernel, the trust in the names, and the scale that suits them."""
 
     view_weights: Tensor
     kernel: Kernel
     trust: float
+    scale: float
 
 
 class HeldOutLoss:
@@ -83,7 +84,7 @@ def tune(examples: FeatureSet, names: NameScores, defaults: Defaults) -> Tuned:
     classes = examples.counts.argsort(descending=True, stable=True)[:MOST_CLASSES].sort().values
     sample = examples.take(_sample_rows(examples, classes))
     if len(classes) < 2 or not (loss := HeldOutLoss(sample, defaults)).tested.any():
-        return Tuned(prior, Kernel(SHARPNESS, RIDGE), trust)
+        return Tuned(prior, Kernel(SHARPNESS, RIDGE), trust, defaults.scale)
 
     views = [view - view.mean(0) for view in unit_views(sample.features, widths)]
     distances = torch.stack([squared_distances(view, view) for view in views], 2) / spreads
@@ -106,8 +107,9 @@ def tune(examples: FeatureSet, names: NameScores, defaults: Defaults) -> Tuned:
         plain, of_names = (held_out_errors(gram(factors), own, loss.groups) for own in (loss.members, name_scores))
         evidence = torch.stack([loss.evidence(plain - level * of_names) for level in TRUST_LEVELS])
         trust = max(trust, posterior_trust(evidence, DOUBT_HELD_OUT))
-    _, sharpness, ridge = factors[: len(DEVIATIONS)].tolist()
-    return Tuned(prior * factors[len(DEVIATIONS) :], Kernel(SHARPNESS * sharpness, RIDGE * ridge), trust)
+    scale, sharpness, ridge = factors[: len(DEVIATIONS)].tolist()
+    kernel = Kernel(SHARPNESS * sharpness, RIDGE * ridge)
+    return Tuned(prior * factors[len(DEVIATIONS) :], kernel, trust, defaults.scale * scale)
 
 
 def _sample_rows(examples: FeatureSet, classes: Tensor) -> Tensor:
