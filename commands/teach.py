@@ -123,8 +123,7 @@ def forgetting_notice(model: "Classifier", forgotten: list[str]) -> str:
     """What a trained network has learned cannot be taken out of it."""
     from fewforge.reports.tables import printable
 
-    opened = model.contents.encoders.opened
-    networks = [*model.contents.generators.values(), *(opened.trained_networks.values() if opened else ())]
+    networks = [*model.contents.generators.values(), *model.contents.encoders.trained_networks.values()]
     trained = {str(name) for network in networks for name in network.provenance.get("classes", ())}
     notice = f"Removed the examples of {name_some(forgotten)} from the model and from the feature cache."
     if kept := sorted(trained & set(forgotten)):

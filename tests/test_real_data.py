@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from fewforge.features import FeatureSet
+from fewforge import Classifier
+from fewforge.backbones import DEFAULT_WIDTHS
+from fewforge.features import FeatureSet, widths_of
 from tests import samples
 
 DATA = Path(os.environ.get("FEWFORGE_DATA", ""))
@@ -50,7 +52,7 @@ def test_original_hmdb51_files_extract(run, tmp_path):
         "extract", DATA / "videos/hmdb51_originals", "--out", tmp_path / "clips.npz", "--backbone=facebook/dinov2-small"
     )
     rows = FeatureSet.load(tmp_path / "clips.npz")
-    assert rows.features.shape == (5, 384) and "IamLegend_jump" in rows.groups
+    assert rows.outputs().features.shape == (5, 384) and "IamLegend_jump" in rows.groups
 
 
 def test_teach_with_the_default_backbones_knows_a_class_by_its_name(run, tmp_path):
@@ -62,3 +64,16 @@ def test_teach_with_the_default_backbones_knows_a_class_by_its_name(run, tmp_pat
                 shutil.copy(photo, tmp_path / side / name)
     run("teach", tmp_path / "taught", "--out", tmp_path / "model")
     assert run("score", tmp_path / "model", tmp_path / "unseen", "--json").json()["accuracy"] >= 95
+
+
+def test_teach_and_score_on_traffic_signs_with_no_flags(run, tmp_path):
+    for name in ("30_kmh", "80_kmh", "vorbeifahren_rechts"):
+        files = sorted((DATA / "domains/gtsrb" / name).iterdir())
+        for side, chosen in (("taught", files[:2]), ("unseen", files[2:6])):
+            (tmp_path / side / name).mkdir(parents=True)
+            for file in chosen:
+                shutil.copy(file, tmp_path / side / name)
+    run("teach", tmp_path / "taught", "--out", tmp_path / "model")
+    assert run("score", tmp_path / "model", tmp_path / "unseen", "--json").json()["accuracy"] >= 90
+    views = Classifier.load(tmp_path / "model").contents.encoders.views
+    assert (sum(widths_of(views)), sum(view.width for view in views if view.part == "output")) == DEFAULT_WIDTHS

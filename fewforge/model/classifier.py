@@ -71,8 +71,8 @@ class Classifier:
     def fit(self, x: Any, labels: Any = None, captions: Any = None, groups: Any = None) -> Self:
         """Like `teach`, but starts afresh. Base classes stay."""
         self.contents.examples, self.contents.descriptions = None, {}
-        if self.contents.base is None:
-            self.contents.encoders = Encoders(self.contents.encoders.backbone, opened=self.contents.encoders.opened)
+        if self.contents.base is None and not self.contents.encoders.trained_networks:
+            self.contents.encoders = Encoders(self.contents.encoders.backbone)
         return self.teach(x, labels, captions, groups)
 
     def describe(self, descriptions: Mapping[Label, str]) -> Self:

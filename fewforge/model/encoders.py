@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewforge.backbones import DEFAULT_BACKBONE, DEFAULT_WIDTHS, Backbone, needs_trained_network
+from fewforge.backbones import DEFAULT_BACKBONE, DEFAULT_WIDTHS, FRAMES_PER_VIDEO, Backbone, needs_trained_network
 from fewforge.backbones.extraction import extract_features
 from fewforge.errors import InputError
 from fewforge.features import HUB_NAME, FeatureSet, View, check_same_encoder, text_view, widths_of
 from fewforge.model.locations import is_local
+from fewforge.utils.storage import Network
 
 PROBE_SIDE, PROBE_VALUES = 64, 64
 # The least cosine between the probes of one network, whatever the precision.
@@ -51,7 +52,7 @@ class Encoders:
                 except InputError as error:
                     raise InputError(f"{error} To use a copy of the networks, give --backbone FOLDER.") from error
             else:
-                self.opened = Backbone(self.backbone)
+                self.opened = Backbone(self.backbone, self.recipe["frames"] if self.recipe else FRAMES_PER_VIDEO)
             if self.width and self.width != sum(widths_of(self.opened.views)):
                 self.opened = Backbone(self.opened.encoders, self.opened.frames, inner_layers=False)
         return self.opened
@@ -59,6 +60,12 @@ class Encoders:
     @property
     def width(self) -> int:
         return sum(widths_of(self.views))
+
+    @property
+    def trained_networks(self) -> dict[int, Network]:
+        """The networks that a saved model must carry."""
+        carries = self.backbone and self.recipe and needs_trained_network(self.recipe)
+        return self.network.trained_networks if carries else {}
 
     def reads_text(self) -> bool:
         """Whether class names can be compared with the features."""
@@ -128,7 +135,7 @@ class Encoders:
             return network and (new_name(network[0]), (revisions or {}).get(network[0], network[1]))
 
         views = tuple(replace(view, text_encoder=moved(view.text_encoder)) for view in self.views)
-        backbone, recipe = self.backbone and new_name(self.backbone), self.recipe
+        backbone, recipe = self.backbone and "+".join(map(new_name, self.backbone.split("+"))), self.recipe
         if backbone and recipe:
             networks = [moved((entry["name"], entry["revision"])) or () for entry in recipe["encoders"]]
             pairs = zip(recipe["encoders"], networks, strict=True)

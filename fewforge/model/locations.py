@@ -12,8 +12,9 @@ RELATIVE = "./"
 def stored_name(name: str, model: Path, stamp: str) -> str:
     """A network's name as `model` stores it. This machine remembers the path, should the model move."""
     architecture, path = _parts(name)
-    if not Path(path).is_absolute():
+    if not (Path(path).is_absolute() or is_local(name)):
         return name
+    path = str(Path(path).expanduser().resolve())
     relative = Path(path).name
     with suppress(ValueError):  # On Windows, no path leads to another drive.
         relative = Path(os.path.relpath(path, model.resolve())).as_posix()

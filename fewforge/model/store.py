@@ -34,8 +34,7 @@ DAMAGE = (SafetensorError, FileNotFoundError, LookupError, TypeError, ValueError
 
 def write_model(folder: Path, contents: Contents, method: str, seed: int) -> None:
     check_replaceable(folder)
-    stamp, opened = uuid.uuid4().hex[:12], contents.encoders.opened
-    trained = opened.trained_networks if opened and contents.encoders.recipe else {}
+    stamp, trained = uuid.uuid4().hex[:12], contents.encoders.trained_networks
     contents.encoders.record_probe()
     encoders = contents.encoders.renamed(lambda name: stored_name(name, folder, stamp))
     with locked(folder):

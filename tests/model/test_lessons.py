@@ -100,6 +100,16 @@ def test_a_model_encodes_clips_with_the_frames_of_its_feature_file(run, tiny_din
     assert "--frames" in run("classify", tmp_path / "model", tmp_path / "4.npz", status=2).err
 
 
+def test_a_model_from_a_trained_encoders_feature_file_carries_it_and_the_frames(run, shapes, encoder, tmp_path):
+    run("extract", shapes, "--out", tmp_path / "rows.npz", "--backbone", encoder, "--frames=2")
+    run("teach", tmp_path / "rows.npz", "--out", tmp_path / "at-once", "--backbone", encoder)
+    run("teach", tmp_path / "rows.npz", "--out", tmp_path / "later")
+    run("teach", "--from", tmp_path / "later", "--out", tmp_path / "later", "--backbone", encoder)
+    for model in (tmp_path / "at-once", tmp_path / "later"):
+        assert any(model.glob("backbone-0.*")) and Classifier.load(model).network.frames == 2
+        assert run("score", model, shapes, "--json").json()["accuracy"] == 100
+
+
 def test_only_teach_makes_copies_and_only_of_few_pictures(run, shapes, encoder, tmp_path, monkeypatch):
     decoded, read_image = [], encoding.read_image
     monkeypatch.setattr(encoding, "read_image", lambda *arguments: decoded.append(1) or read_image(*arguments))
