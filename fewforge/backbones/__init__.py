@@ -12,8 +12,10 @@ from torch.nn import functional as F
 
 from fewforge.backbones.base import Encoder
 from fewforge.backbones.clips import C3D, TORCHVISION_MODELS, TorchvisionEncoder
+from fewforge.backbones.families import check_image_family
 from fewforge.backbones.hub import fetch
-from fewforge.backbones.images import TimmEncoder, TransformersEncoder
+from fewforge.backbones.images import TransformersEncoder
+from fewforge.backbones.timm_models import TimmEncoder
 from fewforge.backbones.trained import TrainedEncoder
 from fewforge.errors import InputError
 from fewforge.features import View, widths_of
@@ -34,8 +36,8 @@ def open_encoder(name: str, revision: str | None = None) -> Encoder:
         return TorchvisionEncoder(architecture, checkpoint)
     if name.endswith(".safetensors"):
         return TrainedEncoder(Path(name).expanduser())
-    model = fetch(name, revision)
-    return TimmEncoder(model) if "pretrained_cfg" in model.settings("config.json") else TransformersEncoder(model)
+    model = fetch(name, revision, check_image_family, images_only=True)
+    return TimmEncoder(model) if model.is_timm else TransformersEncoder(model)
 
 
 class Backbone:
@@ -94,6 +96,7 @@ class Backbone:
                 "mean": encoder.mean,
                 "std": encoder.std,
                 "embedded": isinstance(encoder, TrainedEncoder),
+                **({"variant": encoder.variant} if encoder.variant else {}),
             }
             for encoder in self.encoders
         ]
@@ -133,6 +136,7 @@ def _follow(entry: dict[str, Any], trained_file: Path | None) -> Encoder:
         encoder: Encoder = TrainedEncoder(trained_file)
     elif (encoder := open_encoder(entry["name"], entry["revision"])).revision != entry["revision"]:
         raise InputError(f"{entry['name']} has changed since the model was taught. Restore it, or teach again.")
+    encoder.follow(entry.get("variant", {}))
     steps = entry["preprocess"]
     encoder.preprocess = Preprocess(tuple(steps["resize"]), steps["crop"], steps["resample"])
     encoder.name, encoder.revision = str(entry["name"]), entry["revision"]

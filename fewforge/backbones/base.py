@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from fewforge.backbones.inner_layers import InnerView, reduced_width
@@ -24,6 +26,9 @@ class Encoder(ABC):
         revision: Identifies the weights exactly.
         mean: The mean of each colour, for pixels from 0 to 1. `std` is the standard deviation.
         clip_frames: How many frames a video network takes at once, or 0 for an image network.
+        frame_rate: The frames per second that a video network takes, or 0 for the file's own.
+        variant: Whatever the features depend on besides the weights and the pixels' size, mean and deviation.
+            It is empty for most networks. A recipe records it, so features of two variants are never mixed.
         family: The kind of network, where `auto` has defaults for it.
         reads_text: Whether the model also puts text into the space of its output.
         inner_views: The statistics of inner layers that follow its output.
@@ -35,6 +40,7 @@ class Encoder(ABC):
     mean: Sequence[float] = (0.0, 0.0, 0.0)
     std: Sequence[float] = (1.0, 1.0, 1.0)
     clip_frames = 0
+    frame_rate = 0.0
     family = ""
     reads_text = False
     inner_views: Sequence[InnerView] = ()
@@ -42,10 +48,23 @@ class Encoder(ABC):
     def __init__(self) -> None:
         self.device = best_device()
         self.dtype = fast_dtype(self.device)
+        self.variant: dict[str, Any] = {}
 
     @abstractmethod
     def load(self) -> Forward:
         """The network on `device` in `dtype`: normalised (B, 3, H, W) or (B, 3, T, H, W) pixels to (B, D)."""
+
+    def follow(self, variant: dict[str, Any]) -> None:
+        """Make features as a recipe's variant says, or refuse to."""
+        if variant != self.variant:
+            raise InputError(
+                f"These features came from another version of fewforge, which ran {self.name} differently, so new "
+                "ones would not match them. Teach the model again from its files, or extract the features again."
+            )
+
+    def prepare(self, picture: Image.Image) -> np.ndarray:
+        """A picture as the (H, W, 3) bytes that the network takes."""
+        return self.preprocess(picture)
 
     @cached_property
     def network(self) -> Forward:

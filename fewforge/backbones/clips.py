@@ -4,7 +4,9 @@ import pickle
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -14,11 +16,11 @@ from fewforge.media.images import Preprocess
 from fewforge.utils.files import file_digest
 
 C3D_STAGES = (("1",), ("2",), ("3a", "3b"), ("4a", "4b"), ("5a", "5b"))
-# The frames that each torchvision model takes, and the name of its class layer.
+# The frames that each torchvision model takes, their rate in its published recipe, and the name of its class layer.
 TORCHVISION_MODELS = {
-    **dict.fromkeys(("r3d_18", "mc3_18", "r2plus1d_18"), (16, "fc")),
-    **dict.fromkeys(("mvit_v1_b", "mvit_v2_s"), (16, "head")),
-    **dict.fromkeys(("swin3d_t", "swin3d_s", "swin3d_b"), (32, "head")),
+    **dict.fromkeys(("r3d_18", "mc3_18", "r2plus1d_18"), (16, 15.0, "fc")),
+    **dict.fromkeys(("mvit_v1_b", "mvit_v2_s"), (16, 7.5, "head")),
+    **dict.fromkeys(("swin3d_t", "swin3d_s", "swin3d_b"), (32, 15.0, "head")),
 }
 
 
@@ -93,7 +95,8 @@ class TorchvisionEncoder(Encoder):
 
         super().__init__()
         self.architecture = architecture
-        self.clip_frames, self.class_layer = TORCHVISION_MODELS[architecture]
+        self.clip_frames, self.frame_rate, self.class_layer = TORCHVISION_MODELS[architecture]
+        self.variant = {"frame_rate": self.frame_rate, "antialias": False}
         published = get_model_weights(architecture)["KINETICS400_V1"]
         recipe, self.url = published.transforms(), published.url
         self.preprocess = Preprocess(tuple(recipe.resize_size), recipe.crop_size[0])
@@ -103,6 +106,20 @@ class TorchvisionEncoder(Encoder):
             path = Path(checkpoint).expanduser()
             self.weights = read_weights(path)
             self.name, self.revision = f"{architecture}:{path.resolve()}", file_digest(path)
+
+    def follow(self, variant: dict[str, Any]) -> None:
+        if not variant:  # Such a recipe means every frame of the file, resized by Pillow.
+            self.variant, self.frame_rate = {}, 0.0
+        super().follow(variant)
+
+    def prepare(self, picture: Image.Image) -> np.ndarray:
+        """These networks were trained on frames that were resized without antialiasing, which Pillow cannot do."""
+        from torchvision.transforms.functional import center_crop, pil_to_tensor, resize
+
+        if not self.variant:
+            return super().prepare(picture)
+        pixels = resize(pil_to_tensor(picture), list(self.preprocess.resize), antialias=False)
+        return center_crop(pixels, [self.preprocess.crop]).permute(1, 2, 0).numpy()
 
     def load(self) -> Forward:
         from torchvision.models import get_model

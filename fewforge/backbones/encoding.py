@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fewforge.backbones import Backbone
 from fewforge.backbones.base import Encoder
+from fewforge.backbones.frame_rates import at_rate
 from fewforge.errors import InputError, UnreadableError
 from fewforge.media.folders import Item
 from fewforge.media.images import from_array, read_image, to_rgb
@@ -67,7 +68,7 @@ def encode_frames(backbone: Backbone, frames: Iterable[Frame]) -> Tensor:
     parts = [
         _encode_chunks(encoder, own)
         if encoder.clip_frames
-        else encoder([encoder.preprocess(frame.picture()) for frame in evenly_spaced(own, backbone.frames)]).mean(0)
+        else encoder([encoder.prepare(frame.picture()) for frame in evenly_spaced(own, backbone.frames)]).mean(0)
         for encoder, own in zip(backbone.encoders, streams, strict=True)
     ]
     return backbone.join(parts)
@@ -102,7 +103,7 @@ def _decode(backbone: Backbone, source: Source) -> Pieces | InputError:
         pictures = _pictures(source, backbone.frames, max(sides)) if sides else []
     except UnreadableError as error:
         return error
-    return [[] if encoder.clip_frames else list(map(encoder.preprocess, pictures)) for encoder in backbone.encoders]
+    return [[] if encoder.clip_frames else list(map(encoder.prepare, pictures)) for encoder in backbone.encoders]
 
 
 def _pictures(source: Source, frames: int, side: int) -> list[Image.Image]:
@@ -126,9 +127,10 @@ def _frames(source: Source) -> Iterable[Frame]:
 def _encode_chunks(encoder: Encoder, frames: Iterable[Frame]) -> Tensor:
     """The mean over a video's chunks."""
     total, count = torch.zeros(()), 0
+    if encoder.frame_rate:
+        frames = at_rate(frames, encoder.frame_rate)
     clips = (
-        np.stack([encoder.preprocess(frame.picture()) for frame in chunk])
-        for chunk in chunks(frames, encoder.clip_frames)
+        np.stack([encoder.prepare(frame.picture()) for frame in chunk]) for chunk in chunks(frames, encoder.clip_frames)
     )
     for batch in batched(clips, PICTURES_PER_BATCH[encoder.device.type] // 8):
         total, count = total + encoder(batch).sum(0), count + len(batch)

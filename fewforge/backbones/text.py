@@ -12,7 +12,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.backbones.cache import Cache
-from fewforge.backbones.hub import fetch, load_transformer
+from fewforge.backbones.families import IMAGE_TEXT_FAMILIES, OFFSET_FAMILIES, check_text_family
+from fewforge.backbones.hub import fetch
+from fewforge.backbones.pretrained import load_tokenizer, load_transformer
+from fewforge.backbones.sentences import SentenceSteps
 from fewforge.errors import InputError
 from fewforge.utils.devices import best_device, fast_dtype
 from fewforge.utils.files import digest
@@ -23,6 +26,9 @@ HASHED = "hashed"
 HASHED_WIDTH = 128
 CAPTIONS_PER_COMMIT = 2048
 MAX_TOKENS = 256
+VARIANT_MARK = "+"
+# The classes that load no more of a model than reads text.
+TEXT_CLASSES = {"siglip": "SiglipTextModel", "t5": "T5EncoderModel"}
 
 
 def encode_captions(encoder: str, captions: Sequence[Sequence[str]], revision: str | None = None) -> Tensor:
@@ -43,7 +49,7 @@ def encode_captions(encoder: str, captions: Sequence[Sequence[str]], revision: s
 
 
 def text_revision(encoder: str) -> str | None:
-    return None if encoder == HASHED else fetch(encoder).revision
+    return None if encoder == HASHED else TextEncoder(encoder).revision
 
 
 def bag_of_words(text: str) -> np.ndarray:
@@ -57,25 +63,44 @@ def bag_of_words(text: str) -> np.ndarray:
 
 
 class TextEncoder:
-    """A pretrained sentence encoder, or the text half of an image-text model. Its weights load on first need."""
+    """A pretrained sentence encoder, or the text half of an image-text model. Its weights load on first need.
+
+    Attributes:
+        steps: How a sentence encoder pools its tokens. An image-text model has none.
+        revision: The model's revision, followed by the variant of its steps if they have one.
+    """
 
     def __init__(self, name: str, revision: str | None = None) -> None:
-        self.model = fetch(name, revision)
-        self.kind = self.model.settings("config.json").get("model_type")
+        self.model = fetch(name, revision and revision.partition(VARIANT_MARK)[0], check_text_family)
+        self.kind = self.model.config["model_type"]
         self.device = best_device()
+        if self.kind in IMAGE_TEXT_FAMILIES and not self.model.holds("text_model"):
+            raise InputError(f"{name} holds only the image half of its model. Choose another text encoder.")
+        if not self.model.has_vocabulary:  # transformers would build a tokenizer that knows no words.
+            raise InputError(f"{name} has no tokenizer files. Save its tokenizer beside it with save_pretrained.")
+        self.steps = None if self.kind in IMAGE_TEXT_FAMILIES else SentenceSteps(self.model)
+        variant = self.steps and self.steps.variant
+        self.revision = f"{self.model.revision}{VARIANT_MARK}{variant}" if variant else self.model.revision
+        if revision not in (None, self.revision):
+            raise InputError(
+                f"{name} no longer gives the text vectors that the model was taught with: its files have changed, or "
+                "another version of fewforge pooled its tokens differently. Restore it, or teach the model again."
+            )
+        self.max_tokens = min(MAX_TOKENS, (self.steps and self.steps.max_tokens) or MAX_TOKENS)
 
     @cached_property
     def network(self) -> Any:
-        kind = {"siglip": "SiglipTextModel", "clip": "CLIPTextModelWithProjection"}.get(self.kind or "", "AutoModel")
+        kind = TEXT_CLASSES.get(self.kind, "AutoModel")
         return load_transformer(self.model, kind, dtype=fast_dtype(self.device)).to(self.device)
 
     @cached_property
     def tokenizer(self) -> Any:
-        return load_transformer(self.model, "AutoTokenizer")
+        return load_tokenizer(self.model)
 
     def cached(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
         """Encode texts, which should come sorted by length, unless an earlier command did."""
-        with Cache(("text", self.model.revision, fast_dtype(self.device))) as cache:
+        limit = () if self.max_tokens == MAX_TOKENS else (self.max_tokens,)
+        with Cache(("text", self.revision, fast_dtype(self.device), *limit)) as cache:
             vectors = {text: np.frombuffer(found, "<f4") for text in texts if (found := cache.get(digest(text)))}
             missing = [text for text in texts if text not in vectors]
             for start in progress(range(0, len(missing), CAPTIONS_PER_COMMIT), "Encoding captions"):
@@ -87,18 +112,25 @@ class TextEncoder:
 
     @torch.inference_mode()
     def encode(self, texts: list[str]) -> np.ndarray:
-        most = min(MAX_TOKENS, self.network.config.max_position_embeddings)
-        # SigLIP was trained on padded text, and pools at the last position.
-        padding = "max_length" if self.kind == "siglip" else True
-        tokens = self.tokenizer(texts, padding=padding, truncation=True, max_length=most, return_tensors="pt").to(
-            self.device
-        )
         with torch.autocast(self.device.type, enabled=False):
-            output = self.network(tokens["input_ids"]) if self.kind == "siglip" else self.network(**tokens)
-        if self.kind in ("siglip", "clip"):
-            vectors = output.pooler_output if self.kind == "siglip" else output.text_embeds
-        elif self.model.settings("1_Pooling/config.json").get("pooling_mode_cls_token"):
-            vectors = output.last_hidden_state[:, 0]
-        else:
-            vectors = (output.last_hidden_state.float() * tokens["attention_mask"][..., None]).sum(1)
+            if self.steps:
+                tokens = self._tokens([self.steps.prepare(text) for text in texts], padding=True)
+                vectors = self.steps(self.network(**tokens, return_dict=True)[0], tokens["attention_mask"])
+            elif self.kind == "siglip":
+                # SigLIP was trained on padded text in lower case, which SigLIP 2's tokenizer does not ensure.
+                tokens = self._tokens([text.lower() for text in texts], padding="max_length")
+                vectors = self.network(tokens["input_ids"], return_dict=True).pooler_output
+            else:
+                tokens = self._tokens(texts, padding=True)
+                vectors = self.network.get_text_features(**tokens, return_dict=True).pooler_output
         return F.normalize(vectors.float(), dim=1).cpu().numpy()
+
+    def _tokens(self, texts: list[str], padding: bool | str) -> Any:
+        config = getattr(self.network.config, "text_config", self.network.config)
+        limits = [self.max_tokens]
+        if hasattr(config, "max_position_embeddings"):
+            limits.append(config.max_position_embeddings - (2 if self.kind in OFFSET_FAMILIES else 0))
+        if self.steps and not self.steps.max_tokens:  # Newer versions of sentence-transformers keep it there.
+            limits.append(self.tokenizer.model_max_length)
+        options = {"truncation": True, "max_length": min(limits), "return_attention_mask": True}
+        return self.tokenizer(texts, padding=padding, return_tensors="pt", **options).to(self.device)

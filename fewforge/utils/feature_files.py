@@ -87,7 +87,10 @@ def read_views(entries: Any) -> tuple[View, ...]:
 def read_recipe(recipe: Any) -> dict[str, Any]:
     """A backbone's recipe as JSON holds it. Raises TypeError, ValueError or KeyError if a part is missing."""
     keys = ("name", "revision", "preprocess", "mean", "std", "embedded")
-    encoders = [{key: entry[key] for key in keys} for entry in recipe["encoders"]]
+    encoders = [
+        {key: entry[key] for key in keys} | ({"variant": dict(entry["variant"])} if "variant" in entry else {})
+        for entry in recipe["encoders"]
+    ]
     return {"encoders": encoders, "frames": int(recipe["frames"]), "inner_layers": bool(recipe["inner_layers"])}
 
 

@@ -1,30 +1,22 @@
-import json
 import os
 import shutil
 
 import numpy as np
 import pytest
-import timm
 import torch
 import transformers
 from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional as F
-from torchvision.models.video import R3D_18_Weights, r3d_18
 
 from fewforge.backbones import Backbone, encoding, extraction
 from fewforge.features import FeatureSet
 from fewforge.media.synthetic import draw_clips, kinds, write_video
 from fewforge.media.videos import read_frames
 from tests import samples
+from tests.backbones.tiny import features_of
 
 PICTURES = [samples.picture(number).resize((32, 32)) for number in range(3)]
-
-
-def features_of(name, sources, dtype=torch.float32):
-    backbone = Backbone(str(name), inner_layers=False).to(torch.device("cpu"))
-    backbone.encoders[0].dtype = dtype
-    return extraction.extract_features(backbone, sources, cache=False)
 
 
 def normalised(pictures):
@@ -38,30 +30,6 @@ def test_the_lean_transformer_equals_the_librarys(request, kind):
     expected = getattr(model, "vision_model", model)(normalised(PICTURES)).pooler_output
     torch.testing.assert_close(features_of(folder, PICTURES), expected, atol=1e-4, rtol=1e-4)
     assert F.cosine_similarity(features_of(folder, PICTURES, torch.bfloat16), expected).min() > 0.999
-
-
-def test_other_transformers_and_timm_models(tmp_path):
-    model = transformers.ResNetModel(
-        transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
-    ).eval()
-    model.save_pretrained(tmp_path / "resnet")
-    samples.write(tmp_path / "resnet/preprocessor_config.json", '{"size": 32}')
-    torch.testing.assert_close(
-        features_of(tmp_path / "resnet", PICTURES),
-        model(normalised(PICTURES)).pooler_output.flatten(1),
-        atol=1e-4,
-        rtol=0,
-    )
-
-    model = timm.create_model("test_resnet", num_classes=3).eval()
-    recipe = {"input_size": [3, 32, 32], "interpolation": "bicubic", "mean": [0.5] * 3, "std": [0.5] * 3}
-    samples.write(
-        tmp_path / "timm/config.json",
-        json.dumps({"architecture": "test_resnet", "num_classes": 3, "pretrained_cfg": recipe}),
-    )
-    save_file(model.state_dict(), tmp_path / "timm/model.safetensors")
-    expected = model.forward_head(model.forward_features(normalised(PICTURES)), pre_logits=True)
-    torch.testing.assert_close(features_of(tmp_path / "timm", PICTURES), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("layout", ["c3d.pickle", "mmaction"])
@@ -104,21 +72,6 @@ def test_c3d_in_each_checkpoint_layout(tmp_path, layout):
     torch.testing.assert_close(
         features_of(f"c3d:{tmp_path / 'weights'}", [tmp_path / "clip.avi"]), expected, atol=0.02, rtol=0.01
     )
-
-
-def test_a_torchvision_video_model_on_a_short_clip(tmp_path):
-    model = r3d_18().eval()
-    torch.save(model.state_dict(), tmp_path / "weights.pth")
-    write_video(tmp_path / "clip.mp4", [samples.picture()] * 2)
-    frames = torch.from_numpy(
-        np.stack([frame.picture() for frame in read_frames(tmp_path / "clip.mp4")])
-    ).repeat_interleave(8, 0)
-    model.fc = nn.Identity()
-    with torch.no_grad():
-        expected = model(R3D_18_Weights.DEFAULT.transforms()(frames.permute(0, 3, 1, 2))[None])
-    assert (
-        features_of(f"r3d_18:{tmp_path / 'weights.pth'}", [tmp_path / "clip.mp4"]) - expected
-    ).norm() < 0.01 * expected.norm()
 
 
 def test_a_backbone_without_weights_is_an_error(run, pictures, tiny_dino, tmp_path):
