@@ -16,7 +16,7 @@ BILINEAR, BICUBIC = Image.Resampling.BILINEAR.value, Image.Resampling.BICUBIC.va
 IMAGENET_COLOURS = {"image_mean": (0.485, 0.456, 0.406), "image_std": (0.229, 0.224, 0.225)}
 CLIP_COLOURS = {"image_mean": (0.48145466, 0.4578275, 0.40821073), "image_std": (0.26862954, 0.26130258, 0.27577711)}
 CENTRE_CROP = {"do_center_crop": True, "crop_size": 224}
-COMMON_DEFAULTS = {
+COMMON_DEFAULTS: dict[str, Any] = {
     **{"size": 224, "resample": BICUBIC, "do_center_crop": False, "do_rescale": True, "rescale_factor": 1 / 255},
     **{"do_normalize": True, "image_mean": 0.5, "image_std": 0.5},
 }
