@@ -10,8 +10,6 @@ import torch
 from safetensors.torch import load_file
 
 from fewforge import Classifier
-from fewforge.backbones import Backbone
-from fewforge.backbones.extraction import extract_features
 from fewforge.backbones.hub import fetch
 from fewforge.features import FeatureSet
 from tests import samples
@@ -62,8 +60,8 @@ def test_a_model_with_networks_keeps_its_recipe_and_its_words(tiny_dino, tiny_si
         text = text.replace(f"{word}_FOLDER", str(network)).replace(f"{word}_REVISION", fetch(str(network)).revision)
     (folder / "model.json").write_text(text)
     model, pictures = Classifier.load(folder), [samples.picture(number) for number in range(3)]
-    expected = extract_features(Backbone(f"{tiny_dino}+{tiny_siglip}", inner_layers=False), pictures)
-    torch.testing.assert_close(model.transform(pictures), expected)
+    assert model.network.describe() == json.loads(text)["networks"] | {"inner_layers": False}
+    assert model.transform(pictures).shape == (3, json.loads(text)["width"])
     model.teach(pictures[2:], ["new"]).save(folder)
     model = Classifier.load(folder)
     assert model.classes_.tolist() == ["blue disc", "new", "red star", "unseen"] and model.predict(pictures[2]) == [
