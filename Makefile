@@ -24,7 +24,7 @@ help:
 	@echo "test, lint  the tests; ruff and mypy"
 	@echo "stress      kill commands at random moments, and fill their disk"
 	@echo "benchmark   speed beside peers"
-	@echo "accuracy    accuracy beside peers"
+	@echo "accuracy    accuracy beside peers, on the image sets in DATA/domains"
 	@echo "dashboard   create the W&B dashboard, with ENTITY=name"
 	@echo "reproduce   every table and figure of both papers, or only:"
 	@echo "  a paper     multimodal protogan"
