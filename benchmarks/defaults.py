@@ -1,6 +1,6 @@
 """Fits the defaults of `auto` on the ten image sets. `make accuracy` does the same with each set left out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pprint import pprint
 
@@ -12,9 +12,9 @@ from benchmarks.domains import Domain, load_domains
 from fewforge.features import widths_of
 from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.names import NameScores, centred_names, trust_alone
-from fewforge.methods.auto.regression import count_offsets
+from fewforge.methods.auto.regression import EXPLAINED_SHARE, Kernel, count_offsets
 from fewforge.methods.auto.space import mean_distances, squared_distances, unit_views
-from fewforge.methods.auto.tuning import RIDGE, SHARPNESS, prior_view_weights
+from fewforge.methods.auto.tuning import ONE_SHOT_KERNEL, RIDGE, SHARPNESS, prior_view_weights
 
 # The examples per class, the number of classes, and how many tasks a step takes. Users also teach just two classes.
 TASK_KINDS = (((1,), None, 8), ((4,), None, 4), ((10,), None, 2), ((10, 1), None, 3), ((12, 2), 2, 6))
@@ -39,6 +39,7 @@ class Tasks:
     support: Tensor  # (E, S)
     members: Tensor  # (E, S, C)
     names: Tensor  # (E, N, C) trusted cosines
+    trust: Tensor  # (E,)
     queries: Tensor  # (E, N, C) for the true class of each query, its weight
 
     def take(self, draws: Tensor) -> "Tasks":
@@ -48,10 +49,12 @@ class Tasks:
         """(E, N, C): `Auto.fit` before the examples tune it, in a form that autograd can follow."""
         weights = prior_view_weights(view_names, self.spreads, defaults)
         mixed = self.distances.flatten(1, 2) @ (weights / weights.sum(1, keepdim=True))[..., None]
-        kernel = (-SHARPNESS * mixed.view(self.distances.shape[:3])).exp()
+        one_shot = self.members.shape[1] == self.members.shape[2]
+        form = ONE_SHOT_KERNEL if one_shot else Kernel(SHARPNESS, RIDGE)
+        kernel = (-form.sharpness * mixed.view(self.distances.shape[:3])).exp()
         draws, prior = torch.arange(len(kernel))[:, None], defaults.name_weight * self.names
-        gram = kernel[draws, self.support] + RIDGE * torch.eye(kernel.shape[2])
-        fitted = kernel @ torch.linalg.solve(gram, self.members - prior[draws, self.support])
+        gram = kernel[draws, self.support] + form.ridge * torch.eye(kernel.shape[2])
+        fitted = kernel @ torch.linalg.solve(gram, self.members - EXPLAINED_SHARE * prior[draws, self.support])
         return prior + fitted + count_offsets(self.members.sum(1), defaults)[:, None]
 
     def misfit(self, scores: Tensor) -> Tensor:
@@ -79,9 +82,12 @@ def draw_tasks(domain: Domain) -> list[Tasks]:
             )[:, None]
             queries = truth / truth.sum(0).clamp(min=1) / truth.any(0).sum()
             cosines = centred_names(shots)
-            names = cosines(rows.features) * trust_alone(shots, cosines) * (seed % UNNAMED_EVERY > 0)
+            trust = torch.tensor(trust_alone(shots, cosines) * (seed % UNNAMED_EVERY > 0))
+            names = trust * cosines(rows.features)
             members = F.one_hot(shots.labels).float()
-            columns.append((distances[:, draw.support] / spreads, spreads, draw.support, members, names, queries))
+            columns.append(
+                (distances[:, draw.support] / spreads, spreads, draw.support, members, names, trust, queries)
+            )
         kinds.append(Tasks(*map(torch.stack, zip(*columns, strict=True))))
     return kinds
 
@@ -113,19 +119,27 @@ def fit_defaults(domains: Sequence[Domain], tasks: Sequence[list[Tasks]]) -> Def
         optimizer.step()
         schedule.step()
     defaults = current(rounded)
-    return replace(
-        defaults,
-        scale=fit_scale([kinds[0] for kinds in tasks], view_names, defaults),
-        names_alone_scale=fit_names_alone(domains),
-    )
+    scales = fit_scales(tasks, view_names, defaults)
+    return replace(defaults, **scales, names_alone_scale=fit_names_alone(domains))
 
 
-def fit_scale(one_shot: Sequence[Tasks], view_names: list[str], defaults: Defaults) -> float:
-    """The scale that best predicts the queries at one example per class. With more, held-out examples correct it."""
-    scored = [(kind.scores(view_names, defaults), kind.queries) for kind in one_shot]
-    return rounded(
-        max(SCALES, key=lambda scale: sum(((scale * own).log_softmax(2) * truth).sum() for own, truth in scored))
-    )
+def fit_scales(tasks: Sequence[list[Tasks]], view_names: list[str], defaults: Defaults) -> dict[str, float]:
+    """The scales that best predict the queries: at four examples, and at one without and with trusted names."""
+
+    def best(kind_index: int, share: Callable[[Tensor], Tensor]) -> float:
+        kinds = [own[kind_index] for own in tasks]
+        scored = [
+            (kind.scores(view_names, defaults), kind.queries * share(kind.trust)[:, None, None]) for kind in kinds
+        ]
+        return rounded(
+            max(SCALES, key=lambda scale: sum(((scale * own).log_softmax(2) * truth).sum() for own, truth in scored))
+        )
+
+    return {
+        "scale": best(1, torch.ones_like),
+        "one_shot_scale": best(0, lambda trust: 1 - trust),
+        "named_one_shot_scale": best(0, lambda trust: trust),
+    }
 
 
 def fit_names_alone(domains: Sequence[Domain]) -> float:

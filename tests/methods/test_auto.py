@@ -20,7 +20,7 @@ from fewforge.methods.auto import Auto
 from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.names import centred_names
 from fewforge.methods.auto.regression import Kernel, Regression, held_out_errors, solve
-from fewforge.methods.auto.tuning import tune
+from fewforge.methods.auto.tuning import HeldOutLoss, tune
 from fewforge.methods.base import Task
 from tests import samples
 
@@ -65,6 +65,11 @@ def test_small_classes_get_their_share_of_the_answers(counts):
         shots, queries, *_ = task(counts, seed=seed)
         shares.append(float(small[Auto().fit(shots).scores(queries).argmax(1)].float().mean()))
     assert np.mean(shares) == pytest.approx(float(small.float().mean()), abs=0.1)
+
+
+def test_the_count_offsets_give_no_held_out_label_away():
+    loss = HeldOutLoss(task([3] * 10)[0], Defaults())
+    assert float(loss(loss.members, scale=200)) == pytest.approx(30 * np.log(10), rel=1e-4)
 
 
 def test_it_fits_inside_inference_mode():

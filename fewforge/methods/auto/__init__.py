@@ -13,7 +13,7 @@ from fewforge.methods.auto.copies import with_helpful_copies
 from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.episodes import EpisodeScorer
 from fewforge.methods.auto.names import centred_names, trust_alone
-from fewforge.methods.auto.regression import count_offsets, solve
+from fewforge.methods.auto.regression import EXPLAINED_SHARE, count_offsets, solve
 from fewforge.methods.auto.rehearsal import Rehearsal
 from fewforge.methods.auto.scores import SCORES, KernelHead, Setting, Support
 from fewforge.methods.auto.space import NARROW, Space
@@ -68,13 +68,13 @@ class Auto(Method):
         support = Support(setting, taught, MOST_POINTS, shots.counts, earlier)
         coefficients, prototypes, bias = support.scores(count_offsets(counts, self.defaults)).weighted(weights)
 
-        # The regression fits what the names leave over, so their scores at its points are taken off its targets.
+        # The regression fits what the names leave over, so a share of their scores comes off its targets.
         names = names.scaled(scale)
         if names.vectors.any():
             explained = support.at_points(taught, names(taught.features))
             if seen and earlier:
                 explained = torch.cat([earlier.at_points(seen, names(seen.features)), explained])
-            coefficients = coefficients - solve(support.regression.factor, explained).T
+            coefficients = coefficients - solve(support.regression.factor, EXPLAINED_SHARE * explained).T
         sharpness, points = torch.tensor(setting.kernel.sharpness), support.regression.points
         return KernelHead(setting.space, names, sharpness, points, coefficients.contiguous(), prototypes, bias)
 

@@ -7,7 +7,7 @@ import torch
 from fewforge.features import FeatureSet
 from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.names import NameScores
-from fewforge.methods.auto.regression import held_out_errors
+from fewforge.methods.auto.regression import errors_beside_names
 from fewforge.methods.auto.scores import Setting
 from fewforge.methods.auto.tuning import HeldOutLoss
 
@@ -20,10 +20,10 @@ def with_helpful_copies(shots: FeatureSet, setting: Setting, names: NameScores, 
     features = torch.cat([shots.features, *shots.copies.unbind(1)])
     gram = setting.kernel.penalised(setting.space(features))
     # The shots' classes come last, after any seen ones.
-    targets = loss.members[originals] - names(features)[:, -len(shots.classes) :]
+    members, named = loss.members[originals], names(features)[:, -len(shots.classes) :]
 
     def evidence(rows: int) -> float:
-        errors = held_out_errors(gram[:rows, :rows], targets[:rows], loss.groups[originals[:rows]])
+        errors = errors_beside_names(gram[:rows, :rows], members[:rows], named[:rows], loss.groups[originals[:rows]])
         return float(loss.evidence(errors[: len(shots)]))
 
     if evidence(len(features)) <= evidence(len(shots)):

@@ -18,18 +18,19 @@ class Defaults:
             a small class.
         share_offset: Taken from a class's score, times its share of the examples, which the regression would
             otherwise learn as a prior.
-        scale: From the regression's scores to logits, as fitted at one example per class.
+        scale: From the regression's scores to logits, before held-out examples correct it.
+        one_shot_scale: The same where none can be held out. `named_one_shot_scale` holds at full trust in the names.
         names_alone_scale: From cosines to logits, for classes that have no examples.
     """
 
     view_weights: Mapping[str, float] = field(
         default_factory=lambda: {
-            "dinov2 output": 0.574,
-            "dinov2 inner": 0.394,
-            "dinov2 centre": 0.614,
-            "siglip output": 1.7,
-            "siglip inner": 0.703,
-            "siglip centre": 2.01,
+            "dinov2 output": 0.569,
+            "dinov2 inner": 0.371,
+            "dinov2 centre": 0.654,
+            "siglip output": 1.71,
+            "siglip inner": 0.715,
+            "siglip centre": 1.98,
         }
     )
     usual_distances: Mapping[str, float] = field(
@@ -42,9 +43,11 @@ class Defaults:
             "siglip centre": 0.266,
         }
     )
-    spread_power: float = 5.17
-    name_weight: float = 8.87
-    scarcity_offset: float = 0.452
-    share_offset: float = 0.474
-    scale: float = 11.2
+    spread_power: float = 5.5
+    name_weight: float = 9.02
+    scarcity_offset: float = 0.459
+    share_offset: float = 0.512
+    scale: float = 9.44
+    one_shot_scale: float = 16.8
+    named_one_shot_scale: float = 13.3
     names_alone_scale: float = 39.8

@@ -10,6 +10,9 @@ from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.space import squared_distances
 
 SCARCITY_POWER = -1 / 3
+# The share of the names' scores that is taken off the regression's targets. All of it would remove each name's bias,
+# but among many classes the regression would then cancel the names.
+EXPLAINED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -67,3 +70,8 @@ def held_out_errors(gram: Tensor, targets: Tensor, groups: Tensor) -> Tensor:
     """
     inverse = torch.linalg.inv(gram)
     return torch.linalg.solve(inverse * (groups[:, None] == groups), inverse @ targets)
+
+
+def errors_beside_names(gram: Tensor, members: Tensor, names: Tensor, groups: Tensor) -> Tensor:
+    """`held_out_errors` of (S, C) one-hot labels, when the (S, C) scores of the names are added to the regression's."""
+    return held_out_errors(gram, members - EXPLAINED_SHARE * names, groups) - (1 - EXPLAINED_SHARE) * names

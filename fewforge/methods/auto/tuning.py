@@ -11,19 +11,21 @@ from torch.nn import functional as F
 from fewforge.features import FeatureSet, widths_of
 from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.names import DOUBT_HELD_OUT, TRUST_LEVELS, NameScores, posterior_trust, trust_alone
-from fewforge.methods.auto.regression import Kernel, count_offsets, held_out_errors
+from fewforge.methods.auto.regression import Kernel, count_offsets, errors_beside_names
 from fewforge.methods.auto.space import ROWS_FOR_STATISTICS, mean_distances, squared_distances, unit_views
 from fewforge.methods.look_alikes import balanced_weights, look_alike_groups
 
 # Nearly linear, since the mean squared distance is 1. Smaller values of either gain little, and strain float32.
 SHARPNESS, RIDGE = 0.1, 0.002
+# With nothing to hold out, a nearly linear fit would follow the noise of single examples.
+ONE_SHOT_KERNEL = Kernel(sharpness=1.0, ridge=0.1)
 # Beyond the range of the ten sets, a view's relative spread counts no further.
 LARGEST_LOG_SPREAD = 0.5
 MOST_CLASSES = 40
 MOST_ROWS = 400
 STEPS = 8
 TOLERANCE = 1e-3
-LARGEST_MOVE = 4.0  # In standard deviations.
+LARGEST_MOVE = 2.5  # In standard deviations.
 # The examples fit factors on the scale, the sharpness, the ridge and each view. Their logarithms have normal priors
 # with these standard deviations. The sharpness and the ridge may only grow.
 DEVIATIONS, VIEW_DEVIATION = (1.0, 1.0, 2.0), 0.75
@@ -50,7 +52,8 @@ class HeldOutLoss:
         self.members, self.default_scale = F.one_hot(self.labels).float(), defaults.scale
         together = (self.groups[:, None] == self.groups).float() @ self.members
         kept = examples.counts - together
-        self.absent, self.offsets = kept == 0, count_offsets(kept, defaults)
+        # Offsets for the counts that are left would give away which class the held-out example is of.
+        self.absent, self.offsets = kept == 0, count_offsets(examples.counts, defaults)
         self.tested = ~self.absent[torch.arange(len(examples)), self.labels]
         self.weights = balanced_weights(self.labels, self.groups, self.tested)
 
@@ -84,7 +87,8 @@ def tune(examples: FeatureSet, names: NameScores, defaults: Defaults) -> Tuned:
     classes = examples.counts.argsort(descending=True, stable=True)[:MOST_CLASSES].sort().values
     sample = examples.take(_sample_rows(examples, classes))
     if len(classes) < 2 or not (loss := HeldOutLoss(sample, defaults)).tested.any():
-        return Tuned(prior, Kernel(SHARPNESS, RIDGE), trust, defaults.scale)
+        scale = (1 - trust) * defaults.one_shot_scale + trust * defaults.named_one_shot_scale
+        return Tuned(prior, ONE_SHOT_KERNEL, trust, scale)
 
     views = [view - view.mean(0) for view in unit_views(sample.features, widths)]
     distances = torch.stack([squared_distances(view, view) for view in views], 2) / spreads
@@ -97,15 +101,17 @@ def tune(examples: FeatureSet, names: NameScores, defaults: Defaults) -> Tuned:
         return kernel + RIDGE * ridge * torch.eye(len(kernel))
 
     def misfit(factors: Tensor) -> Tensor:
-        errors = held_out_errors(gram(factors), loss.members - trust * name_scores, loss.groups)
+        errors = errors_beside_names(gram(factors), loss.members, trust * name_scores, loss.groups)
         return loss(errors, defaults.scale * factors[0])
 
     factors = _most_probable(misfit, len(views))
     # Names that fail alone may still help once the regression has taken out their biases. That shows only in
     # held-out examples, which say nothing about the name of a class that has none.
     if name_scores.any() and loss.tested.all() and len(classes) == len(examples.classes):
-        plain, of_names = (held_out_errors(gram(factors), own, loss.groups) for own in (loss.members, name_scores))
-        evidence = torch.stack([loss.evidence(plain - level * of_names) for level in TRUST_LEVELS])
+        plain, named = (
+            errors_beside_names(gram(factors), loss.members, own * name_scores, loss.groups) for own in (0, 1)
+        )
+        evidence = torch.stack([loss.evidence(plain.lerp(named, level)) for level in TRUST_LEVELS])
         trust = max(trust, posterior_trust(evidence, DOUBT_HELD_OUT))
     scale, sharpness, ridge = factors[: len(DEVIATIONS)].tolist()
     kernel = Kernel(SHARPNESS * sharpness, RIDGE * ridge)
