@@ -14,7 +14,7 @@ from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.names import NameScores, centred_names, trust_alone
 from fewforge.methods.auto.regression import EXPLAINED_SHARE, Kernel, count_offsets
 from fewforge.methods.auto.space import mean_distances, squared_distances, unit_views
-from fewforge.methods.auto.tuning import ONE_SHOT_KERNEL, RIDGE, SHARPNESS, prior_view_weights
+from fewforge.methods.auto.tuning import ONE_SHOT_KERNEL, RIDGE, SHARPNESS, class_factor, prior_view_weights
 
 # The examples per class, the number of classes, and how many tasks a step takes. Users also teach just two classes.
 TASK_KINDS = (((1,), None, 8), ((4,), None, 4), ((10,), None, 2), ((10, 1), None, 3), ((12, 2), 2, 6))
@@ -126,10 +126,14 @@ def fit_defaults(domains: Sequence[Domain], tasks: Sequence[list[Tasks]]) -> Def
 def fit_scales(tasks: Sequence[list[Tasks]], view_names: list[str], defaults: Defaults) -> dict[str, float]:
     """The scales that best predict the queries: at four examples, and at one without and with trusted names."""
 
-    def best(kind_index: int, share: Callable[[Tensor], Tensor]) -> float:
+    def best(kind_index: int, share: Callable[[Tensor], Tensor], factor: Callable[[int], float] = lambda _: 1) -> float:
         kinds = [own[kind_index] for own in tasks]
         scored = [
-            (kind.scores(view_names, defaults), kind.queries * share(kind.trust)[:, None, None]) for kind in kinds
+            (
+                factor(kind.members.shape[2]) * kind.scores(view_names, defaults),
+                kind.queries * share(kind.trust)[:, None, None],
+            )
+            for kind in kinds
         ]
         return rounded(
             max(SCALES, key=lambda scale: sum(((scale * own).log_softmax(2) * truth).sum() for own, truth in scored))
@@ -137,7 +141,7 @@ def fit_scales(tasks: Sequence[list[Tasks]], view_names: list[str], defaults: De
 
     return {
         "scale": best(1, torch.ones_like),
-        "one_shot_scale": best(0, lambda trust: 1 - trust),
+        "one_shot_scale": best(0, lambda trust: 1 - trust, class_factor),
         "named_one_shot_scale": best(0, lambda trust: trust),
     }
 

@@ -18,7 +18,6 @@ from fewforge.methods.auto.rehearsal import Rehearsal
 from fewforge.methods.auto.scores import SCORES, KernelHead, Setting, Support
 from fewforge.methods.auto.space import NARROW, Space
 from fewforge.methods.auto.tuning import tune
-from fewforge.methods.auto.weights import class_terms
 from fewforge.methods.base import Head, Method, Scorer, Task
 
 MOST_BASE_ROWS = 24_000
@@ -54,8 +53,7 @@ class Auto(Method):
         names, counts, scale = centred_names(examples), examples.counts, self.defaults.scale
         if self.rehearsal:
             setting, trust = self.rehearsal.setting, trust_alone(examples, names)
-            table = self.rehearsal.joint_weights if seen else self.rehearsal.weights
-            weights = class_terms(counts, len(seen.classes) if seen else 0) @ table
+            weights = self.rehearsal.class_weights(counts, len(seen.classes) if seen else 0)
         else:
             shots, seen, tuned = examples, None, tune(examples, names, self.defaults)
             space, trust, scale = Space.of_views(examples, tuned.view_weights), tuned.trust, tuned.scale
@@ -82,7 +80,7 @@ class Auto(Method):
         if self.rehearsal is None or pool.name_vectors or task.way * task.shot > MOST_POINTS:
             return super().scorer(pool, task)
         counts = torch.full((task.way,), task.shot)
-        weights = class_terms(counts) @ self.rehearsal.weights
+        weights = self.rehearsal.class_weights(counts)
         return EpisodeScorer(self.rehearsal.setting, weights, count_offsets(counts, self.defaults), pool, task)
 
     def _seen_support(self, setting: Setting, seen: FeatureSet) -> Support:

@@ -48,6 +48,6 @@ class Defaults:
     scarcity_offset: float = 0.459
     share_offset: float = 0.512
     scale: float = 9.44
-    one_shot_scale: float = 16.8
+    one_shot_scale: float = 18.8
     named_one_shot_scale: float = 13.3
     names_alone_scale: float = 39.8

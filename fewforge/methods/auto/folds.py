@@ -64,6 +64,7 @@ class Fold:
             offsets = (novel.class_means() - self.whitening.gaussian.centre)[novel.labels]
             novel = replace(novel, features=novel.features - (1 - MEMORISED_SEPARATION) * offsets)
         self.all_novel = novel
+        self.seen_per_novel = min(len(self.whitening.rows.classes), MOST_SEEN_CLASSES) / len(novel.classes)
         self.novel = novel.take(torch.cat([self._pick(own, HELD_ROWS_PER_CLASS) for own in novel.rows_by_class]))
         self.generated = self.whitening.generated(self.novel.text)
         self.trials = [(shot, *self._trial(shot, episodes)) for shot, episodes in TRIALS]

@@ -1,5 +1,6 @@
 """What `auto` learns from base classes. It chooses every setting on some of them, which it treats as novel."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from fewforge.methods.auto.captions import Generate
 from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.folds import FOLDS, Fold, held_out_classes
 from fewforge.methods.auto.space import Space, reduction
-from fewforge.methods.auto.weights import fit_weights
+from fewforge.methods.auto.weights import Episode, balanced, class_terms, fit_weights
 from fewforge.methods.auto.whitening import Choices, Whitening
 
 SHRINKAGES = (3.0, 0.8, 0.2, 0.05)
@@ -26,6 +27,8 @@ TRAINED_SHARES = (0.0, 0.5, 1.0)
 # The shots of each fold's episodes, without and with seen classes among the answers. None mixes counts.
 SHOTS = (1, 1, 1, 2, 5, 5, 12, None, None)
 JOINT_SHOTS = (1, 1, 2, 5, None)
+# One new class among hundreds must not swallow their queries.
+LARGEST_OFFSET = 0.5
 # The weights of `SCORES`, without and with the factor 1 / examples, where base classes are too few to hold any out.
 USUAL_WEIGHTS = torch.tensor([[5.1, 0.0, 15.7, 0.0, 0.0], [5.5, 0.0, -6.9, 0.0, 0.0]])
 # Measured on the validation classes of three encoders trained from scratch: their base classes collapse further than
@@ -63,17 +66,27 @@ class Rehearsal:
         projection = setting.space.projection if self.reduction is None else setting.space.projection @ self.reduction
         centre = views.centre + base.class_means(points).mean(0)
         self.setting = replace(setting, space=replace(views, centre=centre, projection=projection))
-        self.weights = self._fit_weights(USUAL_WEIGHTS, SHOTS, with_seen=False)
+        self.weights = fit_weights(self._episodes(SHOTS, with_seen=False), USUAL_WEIGHTS)
+
+    def class_weights(self, counts: Tensor, seen_classes: int = 0) -> Tensor:
+        """The (C, scores) weights of classes with (C,) examples, of which the first are seen."""
+        if not seen_classes:
+            return class_terms(counts) @ self.weights
+        weights = class_terms(counts, seen_classes) @ self._joint_weights
+        if self.folds:  # The harmonic mean wants an offset of log(seen / novel classes), and the folds had their own.
+            ratio = seen_classes / (len(counts) - seen_classes) / self.folds[0].seen_per_novel
+            weights[seen_classes:, -1] += min(LARGEST_OFFSET, math.log(ratio))
+        return weights
 
     @cached_property
-    def joint_weights(self) -> Tensor:
+    def _joint_weights(self) -> Tensor:
         """The weights when seen classes are answers too. These episodes cost more, so they wait until needed."""
-        return self._fit_weights(torch.cat([self.weights, self.weights[:1]]), JOINT_SHOTS, with_seen=True)
+        episodes = self._episodes(JOINT_SHOTS, with_seen=True)
+        return balanced(episodes, fit_weights(episodes, torch.cat([self.weights, self.weights[:1]])))
 
-    def _fit_weights(self, prior: Tensor, shots: Sequence[int | None], with_seen: bool) -> Tensor:
+    def _episodes(self, shots: Sequence[int | None], with_seen: bool) -> list[Episode]:
         shots = list(shots) * (FOLDS if len(self.folds) == 1 else 1)
-        each = (fold.episodes(self.choices, self.defaults, with_seen, shots) for fold in self.folds)
-        return fit_weights([episode for episodes in each for episode in episodes], prior)
+        return [one for fold in self.folds for one in fold.episodes(self.choices, self.defaults, with_seen, shots)]
 
     def _choose(self) -> Choices:
         """The space, and then the weight of captions. Captions that do not help get none."""

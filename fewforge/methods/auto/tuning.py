@@ -19,6 +19,7 @@ from fewforge.methods.look_alikes import balanced_weights, look_alike_groups
 SHARPNESS, RIDGE = 0.1, 0.002
 # With nothing to hold out, a nearly linear fit would follow the noise of single examples.
 ONE_SHOT_KERNEL = Kernel(sharpness=1.0, ridge=0.1)
+USUAL_CLASSES, CLASS_POWER = 10, 0.4
 # Beyond the range of the ten sets, a view's relative spread counts no further.
 LARGEST_LOG_SPREAD = 0.5
 MOST_CLASSES = 40
@@ -68,6 +69,11 @@ class HeldOutLoss:
         return torch.stack([-self(errors, scale) for scale in self.default_scale * SCALE_FACTORS]).logsumexp(0)
 
 
+def class_factor(classes: int) -> float:
+    """Among more classes a lone example's score is smaller, so the scale grows. Trusted names keep their size."""
+    return (min(classes, MOST_CLASSES) / USUAL_CLASSES) ** CLASS_POWER
+
+
 def prior_view_weights(names: list[str], distances: Tensor, defaults: Defaults) -> Tensor:
     """(..., V) weights for views whose examples lie at (..., V) mean squared distances."""
     known = torch.tensor([name in defaults.usual_distances for name in names])
@@ -87,7 +93,8 @@ def tune(examples: FeatureSet, names: NameScores, defaults: Defaults) -> Tuned:
     classes = examples.counts.argsort(descending=True, stable=True)[:MOST_CLASSES].sort().values
     sample = examples.take(_sample_rows(examples, classes))
     if len(classes) < 2 or not (loss := HeldOutLoss(sample, defaults)).tested.any():
-        scale = (1 - trust) * defaults.one_shot_scale + trust * defaults.named_one_shot_scale
+        scale = (1 - trust) * defaults.one_shot_scale * class_factor(len(examples.classes))
+        scale += trust * defaults.named_one_shot_scale
         return Tuned(prior, ONE_SHOT_KERNEL, trust, scale)
 
     views = [view - view.mean(0) for view in unit_views(sample.features, widths)]

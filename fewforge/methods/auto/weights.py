@@ -11,6 +11,10 @@ PRIOR_PULL = 0.05
 NEWTON_STEPS = 12
 SMALLEST_STEP = 1e-3
 TOLERANCE = 1e-4
+# The pairs (a, b) among which the novel classes' offset a + b / examples is chosen, and a tie-break toward zero.
+OFFSETS, OFFSET_PULL = torch.cartesian_prod(*[torch.linspace(-3, 3, 25)] * 2), 1e-4
+# The answer between seen and novel is softened by this factor on their logits, so that the best offset is not noise.
+SOFTNESS = 2.0
 
 
 def class_terms(counts: Tensor, seen_classes: int = 0) -> Tensor:
@@ -26,20 +30,33 @@ def class_terms(counts: Tensor, seen_classes: int = 0) -> Tensor:
 
 @dataclass(frozen=True)
 class Episode:
-    """(Q, C, W) values whose weighted sums are the logits, (Q,) targets, and (Q,) how much each query counts."""
+    """(Q, C, W) values whose weighted sums are the logits, (Q,) targets, (Q,) how much each query counts, the
+    (C, terms) of the classes, and how many of those are seen."""
 
     inputs: Tensor
     targets: Tensor
     importance: Tensor
+    terms: Tensor
+    seen_classes: int
 
     @classmethod
     def of(cls, scores: Tensor, terms: Tensor, targets: Tensor, seen_classes: int) -> "Episode":
         """From (Q, C, scores) and (C, terms). Every class counts alike, although half of the queries are seen."""
         importance = torch.where(targets < seen_classes, seen_classes / (len(terms) - seen_classes), 1.0)
-        return cls((terms[:, :, None] * scores[:, :, None]).flatten(2), targets, importance)
+        return cls((terms[:, :, None] * scores[:, :, None]).flatten(2), targets, importance, terms, seen_classes)
 
     def loss(self, weights: Tensor) -> float:
         return float(F.cross_entropy(self.inputs @ weights.float(), self.targets, reduction="none") @ self.importance)
+
+    def harmonic_means(self, weights: Tensor) -> Tensor:
+        """A smooth harmonic mean of seen and novel accuracy, for each of `OFFSETS`."""
+        logits, first, is_seen = self.inputs @ weights.flatten(), self.seen_classes, self.targets < self.seen_classes
+        seen, novel = logits[:, :first].max(1), logits[:, first:].max(1)
+        shifts = OFFSETS @ self.terms[first + novel.indices, :2].T
+        says_novel = (SOFTNESS * (novel.values + shifts - seen.values)).sigmoid()
+        on_seen = ((1 - says_novel) * (seen.indices == self.targets))[:, is_seen].mean(1)
+        on_novel = (says_novel * (first + novel.indices == self.targets))[:, ~is_seen].mean(1)
+        return 2 * on_seen * on_novel / (on_seen + on_novel).clamp(min=torch.finfo().eps)
 
     def derivatives(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The (W,) gradient and the (W, W) Hessian of the loss."""
@@ -72,3 +89,11 @@ def fit_weights(episodes: Sequence[Episode], prior: Tensor) -> Tensor:
         if gain < TOLERANCE * current:
             break
     return weights.float().view_as(prior)
+
+
+def balanced(episodes: Sequence[Episode], weights: Tensor) -> Tensor:
+    """The weights with the novel classes' constant moved to where the harmonic mean peaks."""
+    merits = sum(episode.harmonic_means(weights) for episode in episodes) - OFFSET_PULL * OFFSETS.square().sum(1)
+    moved = weights.clone()
+    moved[:2, -1] += OFFSETS[merits.argmax()]
+    return moved
