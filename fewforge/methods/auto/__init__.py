@@ -16,7 +16,7 @@ from fewforge.methods.auto.names import centred_names, trust_alone
 from fewforge.methods.auto.regression import EXPLAINED_SHARE, count_offsets, solve
 from fewforge.methods.auto.rehearsal import Rehearsal
 from fewforge.methods.auto.scores import SCORES, KernelHead, Setting, Support
-from fewforge.methods.auto.space import NARROW, Space
+from fewforge.methods.auto.space import NARROWEST_WHITENED, Space
 from fewforge.methods.auto.tuning import tune
 from fewforge.methods.base import Head, Method, Scorer, Task
 
@@ -41,7 +41,7 @@ class Auto(Method):
 
     def learn_base(self, base: FeatureSet) -> None:
         self.rehearsal = self._seen = None
-        if len(base.classes) < 2 or base.width < NARROW:
+        if len(base.classes) < 2 or base.width < NARROWEST_WHITENED:
             return
         base, weights = base.thinned(MOST_BASE_ROWS), torch.ones(1)
         if len(base.views) > 1:

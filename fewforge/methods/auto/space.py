@@ -11,8 +11,10 @@ from fewforge.fast.linear import fast_linear
 from fewforge.features import FeatureSet, widths_of
 from fewforge.utils.seeding import random_stream
 
-# A narrower view would lose too much with its length, so it is neither normalised nor whitened.
+# A narrower view would lose too much with its length, so it is not normalised.
 NARROW = 16
+# Whitened points have unit length, which costs one dimension. Fewer features than this cannot spare it.
+NARROWEST_WHITENED = 8
 WIDEST = 1280
 REDUCED_WIDTH = 768
 ROWS_FOR_STATISTICS = 4096
