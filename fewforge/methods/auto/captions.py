@@ -14,6 +14,7 @@ Generate = Callable[[Tensor], Tensor]
 """From (N, K, T) captions to (N, D) centred features, or zeros for a row without captions."""
 
 TEXT_RIDGE = 0.1
+# Set by judgement, and tried only on synthetic features.
 SHARED_VIEW_WEIGHT = 0.5
 
 
