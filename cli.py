@@ -7,6 +7,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from commands.options import add_common_flags
 from fewforge.allocator import keep_freed_memory
 from fewforge.errors import InputError
 
@@ -48,12 +49,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fewforge").setLevel(logging.INFO)
-    module, arguments = ("stage", argv) if command in LIGHTNING_COMMANDS else (command, argv[1:])
+    common_parser = argparse.ArgumentParser(f"fewforge {command}", add_help=False, allow_abbrev=False)
+    add_common_flags(common_parser)
+    common, arguments = common_parser.parse_known_args(argv[1:])
     try:
-        return importlib.import_module(f"commands.{module}").main(arguments) or 0
+        return run(command, arguments, common.device) or 0
     except BrokenPipeError:
         return 141
     except (InputError, OSError) as error:
+        if common.debug:
+            raise
         print(f"fewforge {command}: {error}", file=sys.stderr)
         return 2
     except (KeyboardInterrupt, SystemExit) as stop:
@@ -63,6 +68,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         advice = " Run the same command again to resume." if command in RESUMABLE else ""
         print(f"fewforge {command}: interrupted.{advice}", file=sys.stderr)
         return 130
+
+
+def run(command: str, arguments: list[str], device: str | None) -> int | None:
+    module, arguments = ("stage", [command, *arguments]) if command in LIGHTNING_COMMANDS else (command, arguments)
+    command_main = importlib.import_module(f"commands.{module}").main
+    if device is None:
+        return command_main(arguments)
+    from fewforge.utils.devices import using_device
+
+    with using_device(device):
+        return command_main(arguments)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,41 @@
-"""What the machine computes quickly."""
+"""The one device policy: where to compute, and in which precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 import torch
 
+from fewforge.errors import InputError
+
+DEVICE_TYPES = ("cuda", "mps", "cpu")  # The fastest first.
+
+_chosen: ContextVar[torch.device | None] = ContextVar("device", default=None)
+
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The device that `using_device` chose, or else the fastest one of this machine."""
+    return _chosen.get() or torch.device(next(kind for kind in DEVICE_TYPES if _device_count(kind)))
+
+
+@contextmanager
+def using_device(name: str | torch.device | None) -> Iterator[None]:
+    """Compute on this device within the block. None changes nothing."""
+    token = _chosen.set(_chosen.get() if name is None else named_device(name))
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def named_device(name: str | torch.device) -> torch.device:
+    kind, _, index = str(name).partition(":")
+    if kind not in DEVICE_TYPES or not (index or "0").isdecimal():
+        raise InputError(f"There is no device {str(name)!r}. Choose cpu, mps, cuda or cuda:N.")
+    if int(index or 0) >= _device_count(kind):
+        raise InputError(f"PyTorch finds no device {name} on this machine. Leave the device out, or choose cpu.")
+    return torch.device(kind, int(index)) if index and kind == "cuda" else torch.device(kind)
 
 
 @cache
@@ -19,3 +48,9 @@ def has_fast_bf16(device_type: str) -> bool:
 
 def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_fast_bf16(device.type) else torch.float32
+
+
+def _device_count(kind: str) -> int:
+    if kind == "cuda":
+        return torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return int(kind == "cpu" or torch.backends.mps.is_available())
