@@ -9,9 +9,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from datamodules.readers.class_folders import read_folders
-from datamodules.readers.cub import read_cub
-from datamodules.readers.flowers import read_flowers
+from datamodules.datasets.cub import read_cub
+from datamodules.datasets.flowers import read_flowers
+from datamodules.datasets.folders import read_folders
 from fewforge.evaluation.episodes import EpisodeSampler
 from fewforge.evaluation.splits import read_class_list
 from fewforge.features import FeatureSet

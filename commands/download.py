@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from datamodules.downloads import DATA_SETS, Download
+from datamodules.datasets.downloads import DATA_SETS, Download
 from fewforge.errors import InputError
 
 
@@ -21,7 +21,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--no-checksum", action="store_true", help="accept files that were packed again")
     arguments = parser.parse_args(argv)
 
-    from datamodules.archives import unpack
+    from datamodules.formats.archives import unpack
     from fewforge.utils.files import locked
 
     dataset, folder = DATA_SETS[arguments.dataset], arguments.out / arguments.dataset

@@ -11,7 +11,7 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from datamodules.readers import Listing
+from datamodules.listing import Listing
 from fewforge.errors import InputError
 from fewforge.evaluation.leaks import check_novel
 from fewforge.evaluation.runs import Run, draw_run, training_record

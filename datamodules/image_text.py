@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from datamodules.datasets.cub import read_cub
+from datamodules.datasets.flowers import read_flowers
+from datamodules.datasets.folders import read_captioned_images
 from datamodules.few_shot import FewShotData
-from datamodules.readers import Listing
-from datamodules.readers.class_folders import read_captioned_images
-from datamodules.readers.cub import read_cub
-from datamodules.readers.flowers import read_flowers
+from datamodules.listing import Listing
 from fewforge.errors import InputError
 from fewforge.evaluation.runs import Run
 from fewforge.evaluation.splits import check_provenance

@@ -1,9 +1,9 @@
 """Videos, or features of them."""
 
+from datamodules.datasets.folders import read_folders
 from datamodules.few_shot import FewShotData
-from datamodules.readers import Listing
-from datamodules.readers.caffe import holds_caffe_features, read_caffe_features
-from datamodules.readers.class_folders import read_folders
+from datamodules.formats.caffe import holds_caffe_features, read_caffe_features
+from datamodules.listing import Listing
 from fewforge.features import FeatureSet
 
 

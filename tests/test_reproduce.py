@@ -10,7 +10,7 @@ import subprocess
 import pytest
 import torch
 
-from datamodules.readers.cub import read_cub
+from datamodules.datasets.cub import read_cub
 from fewforge.media.synthetic import write_video
 from fewforge.reports.page import write_report
 from fewforge.reports.published import TITLES, datasets_of

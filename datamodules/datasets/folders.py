@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from datamodules.readers import Listing
+from datamodules.listing import Listing
 from fewforge.errors import InputError, name_some
 from fewforge.evaluation.splits import read_class_list
 from fewforge.media.folders import check_no_shared_files, read_class_folders

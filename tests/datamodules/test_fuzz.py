@@ -9,7 +9,6 @@ import subprocess
 import sys
 import zipfile
 from contextlib import suppress
-from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -17,8 +16,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datamodules.readers.caffe import read_blob
-from datamodules.readers.pickles import read_pickle
+from datamodules.formats.caffe import read_blob
+from datamodules.formats.pickles import read_pickle
 from fewforge import Classifier
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
@@ -28,7 +27,7 @@ from fewforge.utils.storage import load_network
 from tests import samples
 from tests.media.drawing import tiff_bytes, write_clip
 
-STORED = Path(__file__).parent / "format-1"
+STORED = samples.ROOT / "tests/format-1"
 FRAMES = [samples.picture(number).resize((8, 8)) for number in range(2)]
 JUNK = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
@@ -129,7 +128,7 @@ def test_claims_past_the_limits_are_refused_under_a_cap_on_memory_and_time(tmp_p
         samples.write(tmp_path / name, content)
     script = f"""
 import resource, pathlib, pytest
-from tests.test_fuzz import PARSERS, InputError
+from tests.datamodules.test_fuzz import PARSERS, InputError
 resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
 resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
 for path in pathlib.Path({str(tmp_path)!r}).iterdir():

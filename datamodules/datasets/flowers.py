@@ -5,8 +5,9 @@ from pathlib import Path
 from scipy.io import loadmat
 from scipy.io.matlab import MatReadError
 
-from datamodules.readers import Listing, find
-from datamodules.readers.reed import with_text
+from datamodules.formats.finding import find
+from datamodules.formats.reed import with_text
+from datamodules.listing import Listing
 from fewforge.errors import InputError
 from fewforge.media.folders import Item
 

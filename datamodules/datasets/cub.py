@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from datamodules.readers import Listing, find
-from datamodules.readers.reed import with_text
+from datamodules.formats.finding import find
+from datamodules.formats.reed import with_text
+from datamodules.listing import Listing
 from fewforge.errors import InputError
 from fewforge.media.folders import Item
 from fewforge.utils.files import read_text

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules.readers import Listing, find
-from datamodules.readers.pickles import read_pickle
+from datamodules.formats.finding import find
+from datamodules.formats.pickles import read_pickle
+from datamodules.listing import Listing
 from fewforge.errors import InputError, name_some
 from fewforge.evaluation.splits import read_class_list
 from fewforge.media.captions import read_caption_file

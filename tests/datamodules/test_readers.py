@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
+from datamodules.formats.pickles import read_pickle
 from datamodules.image_text import ImageTextData
-from datamodules.readers.pickles import read_pickle
 from datamodules.video_features import VideoFeatureData
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet

@@ -1,25 +1,9 @@
-"""One reader a data set. Each lists files and labels, and opens no image or video."""
+"""Finding a data set's files, as archives unpack at various depths."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from torch import Tensor
-
-from fewforge.media.folders import Item
-
 BULKY_FOLDERS = {"images", "jpg", "text", "text_c10", "__MACOSX"}
-
-
-@dataclass(frozen=True)
-class Listing:
-    """A data set's files, with its novel classes and (N, K, T) caption vectors if it brings them."""
-
-    items: list[Item]
-    novel: list[str] | None = None
-    text: Tensor | None = None
-    text_encoder: str = ""
-    descriptions: dict[str, str] = field(default_factory=dict)
 
 
 def find(root: Path, *names: str) -> Path | None:

@@ -13,8 +13,8 @@ from functools import partial
 
 import pytest
 
-from datamodules import archives
-from datamodules.downloads import DATA_SETS, DataSet, Download
+from datamodules.datasets.downloads import DATA_SETS, DataSet, Download
+from datamodules.formats import archives
 from tests.samples import write
 
 needs_bsdtar = pytest.mark.skipif(not shutil.which("bsdtar"), reason="needs bsdtar")
