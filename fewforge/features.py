@@ -19,7 +19,7 @@ HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+(\+[\w.-]+/[\w.-]+)*")
 TRAINED_NAME = "half-width ResNet-18, trained from scratch"
 # Squares of larger values, summed over a wide row, leave float32's range.
 LARGEST_VALUE = 1e15
-ARRAY_COLUMNS = ("ids", "groups", "novel", "validation", "digests", "hashes", "captions")
+ARRAY_COLUMNS = ("ids", "groups", "novel", "validation", "test", "digests", "hashes", "captions")
 TENSOR_COLUMNS = ("features", "text", "copies")
 
 Label = str | int
@@ -57,6 +57,7 @@ class FeatureSet:
         groups: (N,) equal for rows that show the same thing, such as the clips of one video.
         novel: (N,) true for rows of novel classes.
         validation: (N,) true for rows of base classes that the encoder never trained on.
+        test: (N,) true for the rows of seen classes that the data set itself holds out for testing.
         digests: (N,) a digest of each row's file.
         hashes: (N, H) bytes of each row's perceptual hash, or zeros for a row that came without its picture.
         captions: (N,) a tuple of captions for each row.
@@ -76,6 +77,7 @@ class FeatureSet:
     groups: np.ndarray | None = None
     novel: np.ndarray | None = None
     validation: np.ndarray | None = None
+    test: np.ndarray | None = None
     digests: np.ndarray | None = None
     hashes: np.ndarray | None = None
     captions: np.ndarray | None = None
@@ -103,10 +105,10 @@ class FeatureSet:
                 raise InputError(
                     f"text_features must have the shape ({rows}, captions, width), not {tuple(text.shape)}."
                 )
-        for key in ("ids", "groups", "novel", "validation", "digests"):
+        for key in ("ids", "groups", "novel", "validation", "test", "digests"):
             if optional.get(key) is not None:
                 optional[key] = checked_column(key, optional[key], rows)
-        for key in ("novel", "validation"):
+        for key in ("novel", "validation", "test"):
             if optional.get(key) is not None:
                 if not np.isin(optional[key], (0, 1)).all():
                     raise InputError(f"{key} must hold true or false for each row.")

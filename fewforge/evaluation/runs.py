@@ -64,7 +64,10 @@ class Run:
 def draw_run(
     data: FeatureSet, split: ClassSplit, index: int, seed: int, by_source: bool, test_share: float = 0.2
 ) -> Run:
-    """Divide the rows for run `index`, holding out `test_share` of each seen class."""
+    """Divide the rows for run `index`, holding out `test_share` of each seen class.
+
+    Data that marks its own `test` rows has exactly those held out, whatever the share.
+    """
     rng = np.random.default_rng(derive_seed(seed, "run", index))
     sources = data.sources if by_source else torch.arange(len(data))
     seen_classes = split.base | split.validation
@@ -74,7 +77,8 @@ def draw_run(
         order = rng.permutation(len(own))[:-1]  # One source always stays for training.
         middles = sizes[order].cumsum() - sizes[order] / 2
         tested[own[order[middles < test_share * sizes.sum()]]] = True
-    seen, held_out = seen_classes[data.labels], torch.from_numpy(tested)[sources]
+    seen = seen_classes[data.labels]
+    held_out = torch.from_numpy(tested)[sources] if data.test is None else torch.from_numpy(data.test)
     novel_rows = [data.rows_by_class[label] for label in split.novel.nonzero()[:, 0].tolist()]
     return Run(
         index,

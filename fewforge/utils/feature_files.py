@@ -18,7 +18,7 @@ from fewforge.utils.files import written_whole
 
 FORMAT_VERSION = 2
 MAX_FILE_BYTES = 32 * 2**30
-COLUMNS = ("ids", "groups", "novel", "validation", "digests")
+COLUMNS = ("ids", "groups", "novel", "validation", "test", "digests")
 NAMES = ("backbone", "text_encoder")
 KEYS = ("features", "labels", "text_features", "blocks", "hashes", "trained_classes", "record", *COLUMNS, *NAMES)
 # What people call a key that would silently go unused under that name.
