@@ -6,8 +6,10 @@ from typing import Any
 
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from fewforge.errors import InputError
+from fewforge.utils.devices import best_device
 
 
 class Parser(LightningArgumentParser):
@@ -21,13 +23,21 @@ class Parser(LightningArgumentParser):
         raise cause or InputError(f"{message}\nCorrect the config, or see --help.")
 
 
-def parse_trainer(keys: list[str]) -> Trainer:
-    """A Trainer from `--trainer.KEY VALUE` arguments, for work that is no stage."""
+def parse_trainer(keys: list[str]) -> tuple[Trainer, str | None]:
+    """A Trainer from `--trainer.KEY VALUE` arguments, for work that is no stage, and its precision if one is given."""
     quieten_lightning()
-    parser = Parser()
+    parser, device = Parser(), best_device()
     parser.add_lightning_class_args(Trainer, "trainer")
-    parser.set_defaults({"trainer.logger": False, "trainer.enable_progress_bar": False, "trainer.devices": 1})
-    return Trainer(**parser.instantiate_classes(parser.parse_args(keys)).trainer)
+    devices = 1 if device.index is None else [device.index]
+    parser.set_defaults({"trainer.logger": False, "trainer.enable_progress_bar": False, "trainer.devices": devices})
+    settings = parser.instantiate_classes(parser.parse_args(keys)).trainer
+    if settings.accelerator == "auto":  # Lightning's own choice would pass over --device.
+        settings.accelerator = device.type
+    try:
+        trainer = Trainer(**settings)
+    except (MisconfigurationException, ValueError) as error:
+        raise InputError(f"{error} Correct the --trainer keys.") from error
+    return trainer, None if settings.precision is None else trainer.precision
 
 
 def quieten_lightning() -> None:

@@ -3,35 +3,42 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from pytorch_lightning import LightningModule, Trainer
 
 from fewforge.backbones import Backbone
-from fewforge.backbones.extraction import Encoded, all_or_name, extract
+from fewforge.backbones.extraction import Encoded
+from fewforge.backbones.ranks import encode_shared, placed
+from fewforge.errors import InputError
 from fewforge.media.folders import Item
 
 
 class Extraction(LightningModule):
-    """Each rank encodes every `world_size`-th file, and all ranks end with all results."""
+    """One step, after which every rank has every item's result.
 
-    def __init__(self, backbone: str, frames: int, items: Sequence[Item]) -> None:
+    Args:
+        precision: One of the Trainer's, or None for the fastest of each rank's device.
+    """
+
+    def __init__(self, backbone: Backbone, items: Sequence[Item], precision: str | None = None) -> None:
         super().__init__()
-        self.backbone, self.frames, self.items = backbone, frames, items
-        self.results: list[Any] = [None] * len(items)
+        self.backbone, self.items, self.precision = backbone, items, precision
+        self.results: list[Encoded | InputError] | None = None
 
     def predict_step(self, _: Any) -> None:
-        ranks = self.trainer.world_size
-        # The backbone is opened here, once Lightning has chosen this rank's GPU.
-        backbone = Backbone(self.backbone, self.frames).to(self.device)
-        shares: list[Any] = [extract(backbone, self.items[self.global_rank :: ranks])] * ranks
-        if ranks > 1:
-            torch.distributed.all_gather_object(shares, shares[0])
-        for rank, share in enumerate(shares):
-            self.results[rank::ranks] = share
+        self.extract()
+
+    def extract(self) -> list[Encoded | InputError]:
+        self.results = encode_shared(
+            placed(self.backbone, self.trainer.strategy.root_device, self.precision), self.items
+        )
+        return self.results
 
 
-def extract_on_ranks(trainer: Trainer, backbone: str, frames: int, items: Sequence[Item]) -> list[Encoded] | None:
-    """Every item's result on the first rank, and None on the others."""
-    extraction = Extraction(backbone, frames, items)
+def extract_on_ranks(
+    trainer: Trainer, backbone: Backbone, items: Sequence[Item], precision: str | None = None
+) -> list[Encoded | InputError]:
+    """Each item's result, or the error that names it."""
+    extraction = Extraction(backbone, items, precision)
     trainer.predict(extraction, [0], return_predictions=False)
-    return all_or_name(extraction.results) if trainer.is_global_zero else None
+    # A strategy that spawns its ranks leaves their results only in the cache.
+    return extraction.results or extraction.extract()

@@ -1,0 +1,69 @@
+"""Unlabelled folders as feature sets. Their one class is named by the empty string."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from fewforge.backbones import Backbone
+from fewforge.backbones.extraction import Encoded, extract_items
+from fewforge.errors import InputError
+from fewforge.features import FeatureSet
+from fewforge.media.captions import read_annotations
+from fewforge.media.folders import Item
+from fewforge.media.kinds import is_media
+from fewforge.media.walking import ModelFolder, entries, survey
+
+NO_LABEL = ""
+
+
+@dataclass(frozen=True)
+class Pile:
+    """The images and videos below `root`, with a sentence for each file that is `left_out` or `unread`."""
+
+    root: Path
+    items: list[Item]
+    left_out: list[str]
+    unread: list[str]
+
+
+def is_unlabelled(root: Path) -> bool:
+    """Whether all of a folder's images and videos lie at its top, with no table that labels them."""
+    if not root.is_dir():
+        return False
+    found = entries(root)
+    below = (path for name, is_folder in found if is_folder for path in survey(root / name))
+    if any(isinstance(path, Path) and is_media(path) for path in below):
+        return False
+    files = [root / name for name, is_folder in found if not is_folder]
+    media = list(filter(is_media, files))
+    return bool(media) and not read_annotations(root, files, media).labels
+
+
+def read_pile(root: Path) -> Pile:
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder. Give a folder of images or videos.")
+    pile = Pile(root, [], [], [])
+    for found in survey(root):
+        if isinstance(found, OSError):
+            pile.unread.append(f"{found.filename} cannot be read: {found.strerror}.")
+        elif isinstance(found, ModelFolder):
+            pile.left_out.append(f"{found.path} is left out, as it is a model.")
+        elif is_media(found):
+            pile.items.append(Item(found, NO_LABEL))
+        else:
+            pile.left_out.append(f"{found} is left out, as it is no image or video in a format that fewforge reads.")
+    if not pile.items:
+        raise InputError(" ".join([f"{root} has no images or videos. Give another folder.", *pile.unread]))
+    return pile
+
+
+def pile_rows(backbone: Backbone, pile: Pile, results: Sequence[Encoded | InputError]) -> FeatureSet:
+    """The items that could be read. Their `ids` are their paths below the root."""
+    read = [(item, result) for item, result in zip(pile.items, results, strict=True) if isinstance(result, Encoded)]
+    if not read:
+        raise InputError(f"No file in {pile.root} could be read. Repair or convert them.")
+    items, encoded = zip(*read, strict=True)
+    ids = np.array([item.path.relative_to(pile.root).as_posix() for item in items])
+    return replace(extract_items(backbone, items, encoded), ids=ids)
