@@ -13,7 +13,7 @@ from datamodules.datasets.cub import read_cub
 from datamodules.datasets.flowers import read_flowers
 from datamodules.datasets.folders import read_folders
 from fewforge.evaluation.episodes import EpisodeSampler
-from fewforge.evaluation.splits import read_class_list
+from fewforge.evaluation.split_files import read_class_list
 from fewforge.features import FeatureSet
 from fewforge.media.folders import Item
 from fewforge.methods.base import Task

@@ -1,18 +1,25 @@
 """`download`: a data set's official archives, checked and unpacked."""
 
-import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from datamodules.datasets.downloads import DATA_SETS, Download
+from commands.options import command_parser
 from fewforge.errors import InputError
+
+if TYPE_CHECKING:
+    from datamodules.datasets import Download
+
+# For the help, which must not wait for torch.
+BUILT_IN = ("cub", "flowers", "ucf101", "hmdb51", "olympic", "xian")
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="fewforge download", description="Fetch, check and unpack a data set into DIR/DATASET."
+    parser = command_parser("download", "Fetch, check and unpack a data set into DIR/DATASET.")
+    parser.add_argument(
+        "dataset", metavar="DATASET", help=f"{', '.join(BUILT_IN)}, or your own class path or YAML file"
     )
-    parser.add_argument("dataset", choices=DATA_SETS, metavar="DATASET", help=", ".join(DATA_SETS))
     parser.add_argument("--out", type=Path, default=Path("data"), metavar="DIR", help="default: data")
     parser.add_argument(
         "--archive", type=Path, action="append", default=[], metavar="FILE", help="a file that you already have"
@@ -21,10 +28,14 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--no-checksum", action="store_true", help="accept files that were packed again")
     arguments = parser.parse_args(argv)
 
+    from datamodules.datasets import DATA_SETS, data_set
     from datamodules.formats.archives import unpack
     from fewforge.utils.files import locked
 
-    dataset, folder = DATA_SETS[arguments.dataset], arguments.out / arguments.dataset
+    dataset = data_set(arguments.dataset)
+    folder = arguments.out / (arguments.dataset if arguments.dataset in DATA_SETS else type(dataset).__name__.lower())
+    if not (dataset.downloads or dataset.by_hand or arguments.archive):
+        raise InputError(f"{arguments.dataset} has nothing to download. Choose from {', '.join(BUILT_IN)}.")
     if missing := [path for path in arguments.archive if not path.is_file()]:
         raise InputError(f"{missing[0]} does not exist. Correct --archive.")
     given = {path.name: path for path in arguments.archive}
@@ -32,20 +43,20 @@ def main(argv: list[str]) -> None:
         for download in dataset.downloads:
             done = folder / f".{download.name}.unpacked"
             if download.name in given or not done.exists():
-                checksum = None if arguments.no_checksum else download.checksum
-                unpack(obtain(download, checksum, given.pop(download.name, None), arguments.mirror, folder), folder)
+                wanted = replace(download, checksum=None, size=None) if arguments.no_checksum else download
+                unpack(obtain(wanted, given.pop(download.name, None), arguments.mirror, folder), folder)
                 done.touch()
         for path in given.values():
             unpack(path, folder)
-    if dataset.then and not any(folder.rglob(dataset.then)):
-        advice = dataset.by_hand.format(folder=folder)
+    if dataset.by_hand_file and not any(folder.rglob(dataset.by_hand_file)):
+        advice = dataset.by_hand.replace("{folder}", str(folder))
         if not dataset.downloads:
             raise InputError(advice)
         print(f"One step is left. {advice}", file=sys.stderr)
     print(folder)
 
 
-def obtain(download: Download, checksum: str | None, local: Path | None, mirror: str | None, folder: Path) -> Path:
+def obtain(download: "Download", local: Path | None, mirror: str | None, folder: Path) -> Path:
     import pooch
 
     if local is None:
@@ -60,10 +71,12 @@ def obtain(download: Download, checksum: str | None, local: Path | None, mirror:
                 f"{url} could not be fetched ({type(error).__name__}). "
                 f"Get {download.name} some other way, and add it with --archive."
             ) from error
-    if checksum and not pooch.hashes.hash_matches(local, checksum):
-        if local.parent == folder / ".archives":
-            local.unlink()
-        raise InputError(
-            f"{local.name} does not have the published checksum {checksum}. Get it again, or add --no-checksum."
-        )
-    return local
+    if download.size and local.stat().st_size != download.size:
+        lacks = f"the official file's size of {download.size:,} bytes"
+    elif download.checksum and not pooch.hashes.hash_matches(local, download.checksum):
+        lacks = f"the published checksum {download.checksum}"
+    else:
+        return local
+    if local.parent == folder / ".archives":
+        local.unlink()
+    raise InputError(f"{local.name} does not have {lacks}. Get it again, or add --no-checksum.")

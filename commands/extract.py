@@ -30,7 +30,7 @@ def main(argv: list[str]) -> None:
 
     from dataclasses import replace
 
-    from datamodules.datasets.layouts import read_any
+    from datamodules.datasets import read_listing as read_any
     from fewforge.backbones import DEFAULT_BACKBONE, Backbone
     from fewforge.backbones.extraction import extract_items
     from fewforge.backbones.text import SENTENCE_ENCODER, encode_captions

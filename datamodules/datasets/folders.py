@@ -3,13 +3,19 @@
 from dataclasses import replace
 from pathlib import Path
 
+from datamodules.datasets.base import DataSet
 from datamodules.listing import Listing
 from fewforge.errors import InputError, name_some
-from fewforge.evaluation.splits import read_class_list
+from fewforge.evaluation.split_files import read_class_list
 from fewforge.media.folders import check_no_shared_files, read_class_folders
 
 WRAPPERS = ("UCF-101", "hmdb51_org")
 SPLIT_LISTS = ("ucfTrainTestlist", "testTrainMulti_7030_splits")
+
+
+class Folders(DataSet):
+    def read(self, root: Path) -> Listing:
+        return read_folders(root)
 
 
 def read_folders(root: Path) -> Listing:
@@ -28,10 +34,7 @@ def read_folders(root: Path) -> Listing:
 
 def read_captioned_images(root: Path) -> Listing:
     listing = read_folders(root)
-    if bare := [item.path for item in listing.items if not item.captions]:
-        raise InputError(
-            f"These images have no caption: {name_some(bare)}. Put a .txt file of the same name beside each."
-        )
+    listing.check_captioned()
     check_no_shared_files(listing.items)
     return listing
 

@@ -2,6 +2,7 @@
 
 import lzma
 import shutil
+import struct
 import subprocess
 import tarfile
 import tempfile
@@ -15,6 +16,13 @@ from fewforge.errors import InputError
 MAX_BYTES = 100 * 2**30
 MAX_FILES = 2_000_000
 SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".rar")
+
+# RAR before version 5 is a chain of blocks. Each starts with its kind, flags and the size of its header.
+OLD_RAR_SIGNATURE = b"Rar!\x1a\x07\x00"
+RAR_BLOCK = struct.Struct("<2xBHH")
+# A header may go on with the size of its data, and a file's with its CRC and, much later, the size's upper half.
+RAR_ENTRY = struct.Struct("<7xI5xI12xI")
+RAR_FILE, RAR_SERVICE, RAR_HAS_DATA, RAR_IS_LARGE = 0x74, 0x7A, 0x8000, 0x100
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -73,8 +81,43 @@ def _extract_rar(archive: Path, folder: Path, room: int) -> int:
     size = _checked_size(
         ((name, int(row[4]), row[0][0] in "-d") for name, row in zip(bsdtar("-t"), details, strict=True)), room
     )
-    bsdtar("-x", "--no-same-owner", "--no-same-permissions", "-C", str(folder))
+    with tempfile.TemporaryDirectory(dir=folder) as unchecked:
+        bsdtar("-x", "--no-same-owner", "--no-same-permissions", "-C", unchecked)
+        stated = _rar_crcs(archive)
+        for path in Path(unchecked).rglob("*") if stated else ():
+            if path.is_file() and _crc(path) not in stated:
+                raise ValueError(f"{path.name} does not have the CRC that the archive states. Get the archive again")
+        _move_into(Path(unchecked), folder)
     return size
+
+
+def _rar_crcs(archive: Path) -> set[int]:
+    """The CRCs of the files in a RAR archive before version 5. bsdtar unpacks a damaged one without a word."""
+    crcs: set[int] = set()
+    with archive.open("rb") as file:
+        if file.read(len(OLD_RAR_SIGNATURE)) != OLD_RAR_SIGNATURE:
+            return crcs
+        while True:
+            start, header = file.tell(), file.read(RAR_ENTRY.size).ljust(RAR_ENTRY.size, b"\0")
+            (kind, flags, length), (data_size, crc, upper_half) = (
+                RAR_BLOCK.unpack_from(header),
+                RAR_ENTRY.unpack(header),
+            )
+            if length < RAR_BLOCK.size:
+                return crcs
+            if kind == RAR_FILE:
+                crcs.add(crc)
+            if kind in (RAR_FILE, RAR_SERVICE) and flags & RAR_IS_LARGE:
+                data_size += upper_half << 32
+            file.seek(start + length + (data_size if flags & RAR_HAS_DATA else 0))
+
+
+def _crc(path: Path) -> int:
+    crc = 0
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            crc = zlib.crc32(chunk, crc)
+    return crc
 
 
 def _checked_size(entries: Iterable[tuple[str, int, bool]], room: int) -> int:

@@ -27,6 +27,8 @@ def read_caffe_features(root: Path) -> FeatureSet:
     for path in walk(root):
         if path.suffix == SUFFIX:
             videos[path.parent].append(path)
+    if not videos:
+        raise InputError(f"{root} holds no {SUFFIX} files. Lay features out as <class>/<video>/000000{SUFFIX}.")
     rows: list[np.ndarray] = []
     for video, paths in videos.items():
         if len(video.relative_to(root).parts) < 2:

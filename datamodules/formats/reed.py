@@ -12,11 +12,19 @@ from datamodules.formats.finding import find
 from datamodules.formats.pickles import read_pickle
 from datamodules.listing import Listing
 from fewforge.errors import InputError, name_some
-from fewforge.evaluation.splits import read_class_list
+from fewforge.evaluation.split_files import read_class_list
 from fewforge.media.captions import read_caption_file
 from fewforge.media.folders import Item
 
 EMBEDDINGS = "char-CNN-RNN-embeddings.pickle"
+CAPTIONS_FOLDER = "text_c10"
+
+
+def captions_by_hand(drive_id: str) -> str:
+    return (
+        f"Reed et al.'s captions are on Google Drive, under the id {drive_id}. Download that archive in a browser, "
+        f"and add it with --archive, or unpack its {CAPTIONS_FOLDER} folder into {{folder}}."
+    )
 
 
 def with_text(root: Path, items: Sequence[Item], usual_novel: list[str]) -> Listing:
@@ -30,7 +38,7 @@ def with_text(root: Path, items: Sequence[Item], usual_novel: list[str]) -> List
     if class_list := find(root, "testclasses.txt"):
         novel = read_class_list(class_list)
 
-    if folder := find(root, "text_c10", "text"):
+    if folder := find(root, CAPTIONS_FOLDER, "text"):
         files = [folder / item.label / f"{item.path.stem}.txt" for item in items]
         if missing := [file for file in files if not file.is_file()]:
             raise InputError(f"These caption files are missing: {name_some(missing)}. Every image needs one.")

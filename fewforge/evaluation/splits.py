@@ -6,16 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from torch import Tensor
 
 from fewforge.errors import InputError, name_some
 from fewforge.evaluation.leaks import check_novel, encoder_classes, plain_name
+from fewforge.evaluation.split_files import PARTS, read_split
 from fewforge.features import FeatureSet, Label
-from fewforge.utils.files import read_text
 from fewforge.utils.seeding import random_stream
-
-PARTS = ("base", "validation", "novel")
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ def choose_split(
     seed: int = 0,
     run: int = 0,
 ) -> ClassSplit:
-    """Take the split from a file, or from the data's `novel` column, or else draw it, by default half and half.
+    """Take the split from files, or from the data's `novel` column, or else draw it, by default half and half.
 
     A class that the encoder was trained on is never drawn as novel, and is refused where it is named so.
     """
@@ -46,7 +43,7 @@ def choose_split(
     nothing = torch.zeros(count, dtype=torch.bool)
     validation = nothing if data.validation is None else _class_mask(data, "validation")
     if file is not None:
-        lists = _read_split_file(file)
+        lists = read_split(file)
         masks = {part: named_classes(data, names, str(file)) for part, names in lists.items()}
         if twice := [data.classes[index] for index in (torch.stack([*masks.values()]).sum(0) > 1).nonzero()[:, 0]]:
             raise InputError(f"{file} puts {name_some(twice)} in two parts of the split. Keep each in one.")
@@ -115,25 +112,3 @@ def _class_mask(data: FeatureSet, column: str) -> Tensor:
     if mixed := [data.classes[index] for index in ((share > 0) & (share < 1)).nonzero()[:, 0]]:
         raise InputError(f"`{column}` differs between rows of {name_some(mixed)}. Give a class's rows one value.")
     return share > 0
-
-
-def read_class_list(file: Path) -> list[str]:
-    """One class a line."""
-    return [name for line in read_text(file).splitlines() if (name := line.strip())]
-
-
-def _read_split_file(file: Path) -> dict[str, list[Any]]:
-    if file.suffix.lower() not in (".json", ".yaml", ".yml"):
-        return {"novel": read_class_list(file)}
-    try:
-        # The base loader keeps every name as text, so `007` and `no` stay as typed.
-        lists = yaml.load(read_text(file).expandtabs(), yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{file} is not valid JSON or YAML: {error}") from error
-    if not (isinstance(lists, dict) and "novel" in lists and all(isinstance(names, list) for names in lists.values())):
-        raise InputError(
-            f"{file} must hold a list of class names under `novel`, and may under `base` and `validation`."
-        )
-    if unknown := lists.keys() - set(PARTS):
-        raise InputError(f"{file} has the unknown key {name_some(unknown)}. Use {', '.join(PARTS)}.")
-    return lists

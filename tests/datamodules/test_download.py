@@ -13,7 +13,10 @@ from functools import partial
 
 import pytest
 
-from datamodules.datasets.downloads import DATA_SETS, DataSet, Download
+from commands.download import BUILT_IN
+from datamodules.datasets import DATA_SETS, Download, data_set
+from datamodules.datasets.cub import Cub
+from datamodules.datasets.ucf101 import Ucf101
 from datamodules.formats import archives
 from tests.samples import write
 
@@ -64,7 +67,7 @@ def served(tmp_path, monkeypatch):
     )
     threading.Thread(target=server.serve_forever, daemon=True).start()
     download = Download(f"http://127.0.0.1:{server.server_port}/{path.name}", f"md5:{hashlib.md5(content).hexdigest()}")
-    monkeypatch.setitem(DATA_SETS, "cub", DataSet((download,), DATA_SETS["cub"].by_hand, "text_c10"))
+    monkeypatch.setattr(Cub, "downloads", (download,))
     yield path
     server.shutdown()
     server.server_close()
@@ -85,6 +88,35 @@ def test_a_wrong_checksum_or_a_dead_link(run, served, tmp_path):
     served.unlink()
     assert "--archive" in run("download", "cub", "--out", tmp_path, status=2).err
     assert not list(tmp_path.glob("cub/[!.]*"))
+
+
+def test_every_link_is_checked_and_the_help_names_every_download(run):
+    data_sets = {name: data_set(name) for name in DATA_SETS}
+    assert all(link.checksum or link.size for own in data_sets.values() for link in own.downloads)
+    assert set(BUILT_IN) == {name for name, own in data_sets.items() if own.downloads or own.by_hand}
+    assert "nothing to download" in run("download", "folders", status=2).err
+
+
+class Mine(Cub):
+    by_hand_file = ""
+
+
+def test_ones_own_data_set_downloads(run, served, tmp_path):
+    run("download", f"{__name__}.Mine", "--out", tmp_path)
+    assert (tmp_path / "mine/CUB_200_2011/images.txt").is_file()
+
+
+@needs_bsdtar
+def test_ucf101_is_checked_by_its_size_and_each_clips_crc(run, tmp_path, monkeypatch):
+    content = rar({"UCF-101/Archery/0.avi": b"first", "UCF-101/Archery/a.avi": b"clip"})
+    command = "download", "ucf101", "--out", tmp_path, "--archive", write(tmp_path / "UCF101.rar", content)
+    assert "6,932,971,618 bytes" in run(*command, status=2).err
+    monkeypatch.setattr(Ucf101, "downloads", (Download("http://127.0.0.1/UCF101.rar", size=len(content)),))
+    write(tmp_path / "UCF101.rar", content.replace(b"clip", b"clap"))
+    assert "a.avi does not have the CRC" in run(*command, status=2).err and not list(tmp_path.rglob("*.avi"))
+    write(tmp_path / "UCF101.rar", content)
+    run(*command)
+    assert (tmp_path / "ucf101/UCF-101/Archery/a.avi").read_bytes() == b"clip"
 
 
 @needs_bsdtar

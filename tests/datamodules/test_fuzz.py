@@ -7,8 +7,10 @@ import shutil
 import struct
 import subprocess
 import sys
+import tempfile
 import zipfile
 from contextlib import suppress
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -18,6 +20,7 @@ from hypothesis import strategies as st
 
 from datamodules.formats.caffe import read_blob
 from datamodules.formats.pickles import read_pickle
+from datamodules.formats.xian import read_xian
 from fewforge import Classifier
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
@@ -25,6 +28,7 @@ from fewforge.media.images import read_image
 from fewforge.media.videos import sample_pictures
 from fewforge.utils.storage import load_network
 from tests import samples
+from tests.datamodules.matlab import SAVERS, cells, column
 from tests.media.drawing import tiff_bytes, write_clip
 
 STORED = samples.ROOT / "tests/format-1"
@@ -41,7 +45,16 @@ def npz(save=np.savez):
     return data.getvalue()
 
 
+def mat(version):
+    variables = {"features": np.ones((2, 3)), "labels": column([0, 0, 1]), "allclasses_names": cells(["a", "b"])}
+    variables |= {"att": np.eye(2), "trainval_loc": column([0, 1]), "test_unseen_loc": column([2])}
+    with tempfile.TemporaryDirectory() as folder:
+        SAVERS[version](path := Path(folder, "both.mat"), variables)
+        return path.read_bytes()
+
+
 PARSERS = {
+    **{f"version-{version}.mat": (mat(version), lambda path: read_xian(path, path)) for version in SAVERS},
     "jpeg.seq": (samples.seq_bytes(FRAMES), lambda path: sample_pictures(path, 2)),
     "raw.seq": (samples.seq_bytes(FRAMES, 200, counted=False), lambda path: sample_pictures(path, 2)),
     "a.fc6-1": (samples.blob_bytes([1, 2, 3]), read_blob),
@@ -120,6 +133,7 @@ def test_claims_past_the_limits_are_refused_under_a_cap_on_memory_and_time(tmp_p
     claims = {
         "raw.seq": bytes(raw),
         "a.fc6-1": struct.pack("<6i", *[2**30] * 6),
+        "version-5.mat": PARSERS["version-5.mat"][0].replace(struct.pack("<2i", 2, 1), struct.pack("<2i", 2**30, 9)),
         "binary.pickle": b"\x80\x02]r\xff\xff\xff\x7f.",
         "text.pickle": b"\x80\x04\x8e" + struct.pack("<Q", 2**40) + b".",
         "network.safetensors": struct.pack("<Q", len(settings)) + settings + weights[8 + length :],

@@ -132,7 +132,7 @@ def test_split_files_as_people_save_them(run, tmp_path, name, text):
     [
         ('{"novel": ["class 001", "clas 2"]}', "clas 2"),
         ('{"novel": ["class 001"], "base": ["class 001"]}', "two parts"),
-        ('{"novel": [], "val": []}', "val"),
+        ('{"novel": [], "spare": []}', "spare"),
     ],
 )
 def test_bad_split_files(run, captioned_features, tmp_path, text, named):

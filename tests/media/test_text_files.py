@@ -5,7 +5,7 @@ import yaml
 
 from commands.experiments import Experiment
 from fewforge.errors import InputError
-from fewforge.evaluation.splits import read_class_list
+from fewforge.evaluation.split_files import read_class_list
 from fewforge.media.folders import read_class_folders
 from fewforge.utils.files import read_text
 from tests.samples import ROOT, write
