@@ -78,10 +78,10 @@ def extract_pile(arguments: argparse.Namespace, keys: list[str]) -> int:
 
 
 def extract_classes(arguments: argparse.Namespace, keys: list[str]) -> int:
-    from datamodules.datasets.layouts import read_any
+    from datamodules.datasets import read_listing
     from fewforge.backbones.extraction import all_or_name, extract_items
 
-    listing, backbone = read_any(arguments.folder), open_backbone(arguments)
+    listing, backbone = read_listing(arguments.folder), open_backbone(arguments)
     if (results := encode(backbone, listing.items, keys)) is None:
         return 0
     rows = extract_items(backbone, listing.items, all_or_name(results))
