@@ -7,7 +7,8 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from commands.options import add_common_flags
+import fewforge
+from commands.options import take_common_flags
 from fewforge.allocator import keep_freed_memory
 from fewforge.errors import InputError
 
@@ -49,10 +50,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("fewforge").setLevel(logging.INFO)
-    common_parser = argparse.ArgumentParser(f"fewforge {command}", add_help=False, allow_abbrev=False)
-    add_common_flags(common_parser)
-    common, arguments = common_parser.parse_known_args(argv[1:])
+    common, arguments = take_common_flags(command, argv[1:])
     try:
+        for name in common.plugin:
+            fewforge.allow(name)
         return run(command, arguments, common.device) or 0
     except BrokenPipeError:
         return 141

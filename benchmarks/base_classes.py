@@ -10,12 +10,13 @@ import torch
 
 from benchmarks.base_peers import PEERS
 from benchmarks.photos import data_folder
-from fewforge.evaluation.episodes import EpisodeSampler, interval, score_episodes
-from fewforge.evaluation.runs import draw_run, harmonic_mean, score_runs
+from fewforge.evaluation.evaluator import Evaluator, Protocol
+from fewforge.evaluation.results import interval
+from fewforge.evaluation.runs import TEST_SHARE, draw_run, harmonic_mean
 from fewforge.evaluation.splits import choose_split
+from fewforge.evaluation.trials import Trial
 from fewforge.features import FeatureSet
 from fewforge.methods.auto import Auto
-from fewforge.methods.base import Task
 from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
 
@@ -30,19 +31,12 @@ CELLS = {
 
 def scores_of(make, data, by_source, shot, count, novel_classes=None):
     """(count,) top-1 accuracies of episodes, or harmonic means of runs if `by_source` is not None."""
-    if by_source is not None:
-        runs = [
-            draw_run(data, choose_split(data, None, novel_classes, run=index), index, 0, by_source)
-            for index in range(count)
-        ]
-        return torch.tensor(
-            [score_runs(data, [run], [make(run.seen(data))], [shot])[shot][0].metrics[2] for run in runs]
-        )
-    run = draw_run(data, choose_split(data, None, novel_classes), 0, 0, False, 0)
-    pool, method = data.take(torch.cat(run.novel)), make(run.seen(data))
-    method.learn_base(run.seen(data))
-    task = Task(len(pool.classes), shot, episodes=count)
-    return score_episodes(EpisodeSampler(pool, task), {"": method.scorer(pool, task)})[""][:, 0]
+    generalized = by_source is not None
+    splits = [choose_split(data, None, novel_classes, run=index) for index in range(count if generalized else 1)]
+    runs = [draw_run(data, split, n, 0, bool(by_source), TEST_SHARE * generalized) for n, split in enumerate(splits)]
+    protocol = Protocol(generalized, [shot], episodes=count, by_source=bool(by_source))
+    (row,) = Evaluator(data, runs, [Trial("peer")], protocol, lambda _, run: make(run.seen(data))).rows()
+    return row.values
 
 
 def tuned(candidates, by_source, shot, base):

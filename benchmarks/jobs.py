@@ -11,20 +11,19 @@ from functools import partial
 
 import torch
 from PIL import Image
-from pytorch_lightning import Callback
+from pytorch_lightning.callbacks import Checkpoint
 
 import cli
 from benchmarks import plain
 from benchmarks.photos import data_folder
 from benchmarks.processes import measured
-from commands.experiments import CONFIGS
 from commands.lightning_setup import quieten_lightning
-from commands.stage import StageCLI
+from commands.runner.config_files import CONFIGS
 from fewforge import Classifier
 from fewforge.backbones import DEFAULT_BACKBONE
-from fewforge.evaluation.evaluator import Evaluation
 from fewforge.evaluation.runs import draw_run
 from fewforge.evaluation.splits import choose_split
+from fewforge.evaluation.stored import StoredFeatures
 from fewforge.features import FeatureSet
 from fewforge.generators.gaussian import GaussianGenerator
 from fewforge.methods.base import LinearHead
@@ -55,8 +54,8 @@ def episodes(way, shot, count, ours, scratch):
     data = birds()
     pool, work = data.take(torch.from_numpy(data.novel).nonzero()[:, 0]), count * way * way * 15 * data.width
     if ours:
-        seconds, results = timed(lambda: Evaluation(data, "image-only").in_episodes(way, shot, 15, count))
-        return seconds, results["results"][0]["top1"], work
+        seconds, results = timed(lambda: StoredFeatures(data, "image-only").in_episodes(way, shot, 15, count))
+        return seconds, results.rows[0].top1, work
     from easyfsl.methods import SimpleShot
     from easyfsl.utils import evaluate
 
@@ -65,8 +64,13 @@ def episodes(way, shot, count, ours, scratch):
     return seconds, 100 * accuracy, work
 
 
-class Stopwatch(Callback):
-    seconds = 0.0
+class Stopwatch(Checkpoint):
+    """It derives from Checkpoint so that it counts as only watching, and runs may still be stacked."""
+
+    seconds, metrics = 0.0, None
+
+    def on_train_end(self, trainer, module):
+        Stopwatch.metrics = trainer.callback_metrics
 
     def on_train_batch_start(self, trainer, module, batch, index):
         if (trainer.current_epoch, index) == (0, WARM_STEPS):
@@ -84,8 +88,8 @@ def stage_steps(config, data, scratch, loss, *keys):
         f"--out={scratch / 'out'}",
         f"--trainer.callbacks+={__name__}.Stopwatch",
     ]
-    stage = StageCLI(["fit", *arguments, *keys])
-    return Stopwatch.seconds, stage.trainer.callback_metrics[f"train/{loss}"].item()
+    cli.main(["fit", *arguments, *keys])
+    return Stopwatch.seconds, Stopwatch.metrics[f"train/{loss}"].item()
 
 
 def plain_steps(steps, last):
@@ -145,9 +149,7 @@ def classifier_fits(ours, scratch):
 
     def with_scikit_learn():
         problems = (method.problem(shots, seen) for method, shots, seen in jobs)
-        fits = (
-            LogisticRegression().fit(torch.cat(problem.parts).numpy(), problem.labels.numpy()) for problem in problems
-        )
+        fits = (LogisticRegression().fit(problem.features.numpy(), problem.labels.numpy()) for problem in problems)
         return [
             LinearHead(torch.from_numpy(fit.coef_).float(), torch.from_numpy(fit.intercept_).float()) for fit in fits
         ]
@@ -190,8 +192,8 @@ def encoder(ours, scratch):
         f"--out={scratch / 'out'}",
         f"--trainer.max_epochs={epochs}",
     ]
-    seconds, stage = timed(lambda: StageCLI(["fit", *keys]))
-    return seconds, stage.trainer.callback_metrics["train/loss"].item(), work
+    seconds, _ = timed(lambda: cli.main(["fit", *keys, f"--trainer.callbacks+={__name__}.Stopwatch"]))
+    return seconds, Stopwatch.metrics["train/loss"].item(), work
 
 
 def extract(kind, ours, scratch):

@@ -70,7 +70,7 @@ def protogan_steps(base, steps, device):
 
 def tcgan_steps(base, steps):
     """Yield after each step, with its discriminator loss. The networks are fewforge's own."""
-    from fewforge.generators.tcgan import RANDOM_WIDTH, CaptionToFeature, Discriminator
+    from fewforge.networks.tcgan import RANDOM_WIDTH, CaptionToFeature, Discriminator
 
     features, text = (values - values.flatten(0, -2).mean(0) for values in (base.features, base.text))
     features, text = features / features.std(), text / text.std()
@@ -80,10 +80,6 @@ def tcgan_steps(base, steps):
         torch.optim.Adam(net.parameters(), 2e-4, (0.5, 0.999)) for net in (generator, discriminator)
     )
 
-    def judge(rows, captions):
-        plain, classes, hidden = discriminator(rows)
-        return plain, discriminator.matches(hidden + discriminator.on_text(captions)), classes, hidden
-
     def bce(logits, target, weight=None):
         return F.binary_cross_entropy_with_logits(logits, torch.full_like(logits, target), weight)
 
@@ -91,14 +87,14 @@ def tcgan_steps(base, steps):
         rows = torch.randint(len(features), (64,))
         captions, labels = text[rows, torch.randint(text.shape[1], (64,))], base.labels[rows]
         fake, mean, log_variance = generator(captions, torch.randn(64, RANDOM_WIDTH))
-        on_real, on_fake = judge(features[rows], captions), judge(fake.detach(), captions)
-        mismatched = discriminator.matches(on_real[3] + discriminator.on_text(captions.roll(1, 0)))
+        on_real, on_fake = discriminator(features[rows], captions), discriminator(fake.detach(), captions)
+        mismatched = discriminator(features[rows], captions.roll(1, 0)).matching
         loss = bce(on_real[0], 1) + bce(on_fake[0], 0) + bce(on_real[1], 1) + F.cross_entropy(on_real[2], labels)
         loss = loss + (bce(on_fake[1], 0) + bce(mismatched, 0, (labels != labels.roll(1)).float())) / 2
         for_discriminator.zero_grad()
         loss.backward()
         for_discriminator.step()
-        on_fake, kl = judge(fake, captions), (mean.square() + log_variance.exp() - 1 - log_variance).mean() / 2
+        on_fake, kl = discriminator(fake, captions), (mean.square() + log_variance.exp() - 1 - log_variance).mean() / 2
         for_generator.zero_grad()
         total = bce(on_fake[0], 1) + bce(on_fake[1], 1) + F.cross_entropy(on_fake[2], labels) + 2 * kl
         total.backward(inputs=list(generator.parameters()))

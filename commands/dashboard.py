@@ -1,14 +1,14 @@
 """`dashboard`: the W&B view that `configs/wandb/dashboard.yaml` defines."""
 
-import argparse
 from typing import Any
 
-from commands.experiments import CONFIGS, read_config
+from commands.options import command_parser
+from commands.runner.config_files import CONFIGS, read_config
 from fewforge.errors import InputError, import_extra
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(prog="fewforge dashboard", description="Create the dashboard in a W&B project.")
+    parser = command_parser("dashboard", "Create the dashboard in a W&B project.")
     parser.add_argument("--entity", required=True, help="your W&B user or team")
     parser.add_argument("--project", default="fewforge")
     arguments = parser.parse_args(argv)

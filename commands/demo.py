@@ -1,13 +1,12 @@
 """`demo`: both papers and the practitioner's path, on synthetic data and with no download."""
 
-import argparse
 from pathlib import Path
+
+from commands.options import command_parser
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="fewforge demo", description="Draw synthetic pictures and clips, then run everything on them."
-    )
+    parser = command_parser("demo", "Draw synthetic pictures and clips, then run everything on them.")
     parser.add_argument("--out", type=Path, default=Path("runs/demo"), metavar="DIR")
     out = parser.parse_args(argv).out
 

@@ -1,17 +1,20 @@
 """`evaluate`: one method beside its baseline on a feature file."""
 
-import argparse
 import json
 from pathlib import Path
 
+from commands.options import command_parser
+
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="fewforge evaluate",
-        description="Score a method beside image-only (or base-balanced, when generalized) on the same episodes.",
+    parser = command_parser(
+        "evaluate",
+        "Score a method beside image-only (or base-balanced, when generalized) on the same episodes.",
     )
     parser.add_argument("file", type=Path, metavar="FILE.npz")
-    parser.add_argument("--method", default="auto", metavar="NAME", help="default: auto")
+    parser.add_argument(
+        "--method", default="auto", metavar="NAME", help="a name, a class path or a YAML file; default: auto"
+    )
     parser.add_argument(
         "--from", dest="model", type=Path, metavar="MODEL", help="a pipeline's model, for its generators"
     )
@@ -31,23 +34,23 @@ def main(argv: list[str]) -> None:
     if arguments.generalized and (arguments.way or arguments.queries):
         parser.error("--generalized scores all classes and queries, so it takes neither --way nor --queries")
 
-    from fewforge.evaluation.evaluator import Evaluation
+    from fewforge.evaluation.stored import StoredFeatures
     from fewforge.features import FeatureSet
     from fewforge.model.store import read_model
 
     generators = read_model(arguments.model)[0].generators if arguments.model else {}
     by_source = None if arguments.split_by is None else arguments.split_by == "source"
-    evaluation = Evaluation(
+    evaluation = StoredFeatures(
         FeatureSet.load(arguments.file), arguments.method, generators, arguments.split, by_source, arguments.seed
     )
     if arguments.generalized:
         results = evaluation.in_runs(arguments.shot, arguments.runs)
     else:
         results = evaluation.in_episodes(arguments.way, arguments.shot, arguments.queries, arguments.episodes)
-    results["settings"] = {"data": arguments.file.name} | results["settings"]
+    report = results.to_json() | {"settings": {"data": arguments.file.name} | results.settings}
     if arguments.json:
-        print(json.dumps(results, indent=1))
+        print(json.dumps(report, indent=1))
     else:
         from fewforge.reports.terminal import print_results
 
-        print_results(results)
+        print_results(report)

@@ -43,7 +43,11 @@ def parse_trainer(keys: list[str]) -> tuple[Trainer, str | None]:
 def quieten_lightning() -> None:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("pytorch_lightning.profilers").setLevel(logging.INFO)  # Their reports go through the log.
     for message in (
+        ".*does not have many workers",
+        ".*in eval mode at the start of training",
+        "Checkpoint directory .* exists and is not empty",
         "LightningCLI's args parameter",
         "The number of training batches",
         ".*length of `.*` across ranks is zero",

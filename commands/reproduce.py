@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from commands.options import command_parser, common_flags
 from fewforge.errors import InputError
 from fewforge.reports.published import TITLES, datasets_of
 
@@ -15,11 +16,10 @@ CLI = Path(__file__).parents[1] / "cli.py"
 
 
 def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(
-        prog="fewforge reproduce",
-        description="Run the pipelines that a target needs, and list what was made and what could not be.",
+    parser = command_parser(
+        "reproduce",
+        "Run the pipelines that a target needs, and list what was made and what could not be.",
         epilog="Any other --KEY VALUE goes to every pipeline.",
-        allow_abbrev=False,
     )
     parser.add_argument("target", choices=TARGETS, metavar="TARGET", help=", ".join(TARGETS))
     parser.add_argument(
@@ -52,6 +52,7 @@ def main(argv: list[str]) -> int:
                 str(out),
                 *inputs(dataset, arguments),
                 *keys,
+                *common_flags(),
             ]
         except InputError as error:
             lacking.append(f"{dataset}: {', '.join(names)}\n    {error}")

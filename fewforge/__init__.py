@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fewforge.model.classifier import Classifier
+    from fewforge.utils.plugins import allow
 
-__all__ = ["Classifier"]
+__all__ = ["Classifier", "allow"]
 
 
 def __getattr__(name: str) -> Any:
@@ -14,4 +15,8 @@ def __getattr__(name: str) -> Any:
         from fewforge.model.classifier import Classifier
 
         return Classifier
+    if name == "allow":
+        from fewforge.utils.plugins import allow
+
+        return allow
     raise AttributeError(f"module 'fewforge' has no attribute {name!r}")

@@ -3,72 +3,75 @@
 from typing import Any
 
 from torch import Tensor
-from torch.nn import functional as F
 
-from fewforge.features import FeatureSet
-from fewforge.networks.cptn import Pooling, PrototypeNetwork, pool, pooled_width
-from fewforge.networks.stacked import single_run
-from lightning_modules.stacked import StackedStage, feature_scale, look_up
-from lightning_modules.stage import adam
+from fewforge.losses import cosine_loss
+from fewforge.networks.cptn import Pooling, PrototypeNetwork, feature_scale, pool
+from fewforge.utils.batches import Batch
+from fewforge.utils.storage import Part
+from lightning_modules.base import Stage, frozen_copy
+from lightning_modules.metrics import MeanDistance, means_by_label
 
 
-class CPTN(StackedStage):
-    """Learns to predict a class's prototype from one of its clips, on seen classes."""
+class CPTN(Stage):
+    """Learns to predict a class's prototype from one of its clips, on seen classes.
+
+    A batch holds (B, D) `features` and (B,) `labels`.
+    """
+
+    parts = ("network",)
 
     def __init__(
         self,
+        width: int = 4096,
+        signed: bool = True,
         pooling: Pooling = "average",
         hidden: int = 1024,
-        batch_size: int = 64,
+        network: Part = None,
         learning_rate: float = 5e-3,
         weight_decay: float = 5e-4,
+        batch_size: int = 64,
         runs_at_once: int | None = None,
     ) -> None:
         """
         Args:
+            width: D, the width of the features.
+            signed: Whether features can be negative. If they cannot, the network ends in the paper's sigmoid.
             pooling: How Eq. 1 reduces a class mean.
-            runs_at_once: How many runs train as one batch. By default, as many as fit.
+            network: Your own, from (B, D) to (B, P). It is offered `width`, `prototype_width` and `hidden`.
+            batch_size: What the command line asks of the DataModule.
+            runs_at_once: How many runs the command line trains as one batch. By default, as many as fit.
         """
-        super().__init__(batch_size, runs_at_once)
-        self.pooling, self.hidden, self.learning_rate, self.weight_decay = pooling, hidden, learning_rate, weight_decay
+        super().__init__(network=network)
+        self.save_hyperparameters(ignore=self.parts)
+        self.cptn = PrototypeNetwork(width, signed, pooling, hidden, network)
+        self.distance = MeanDistance(pooling)
 
-    def weights_per_run(self, width: int) -> int:
-        return self.hidden * (width + pooled_width(width, self.pooling))
+    def forward(self, features: Tensor) -> Tensor:
+        """(N, D) features to (N, P) prototypes."""
+        return self.cptn(features)
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
+    def fit_scaling(self, rows: Batch) -> None:
+        self.cptn.scale.fill_(feature_scale(rows["features"]))
 
-        def make(stack_index: int) -> PrototypeNetwork:
-            network = PrototypeNetwork(self.bases[stack_index].width, self.signed, self.pooling, self.hidden)
-            network.scale.fill_(feature_scale(self.bases[stack_index]))
-            return network
+    def fit_targets(self, rows: Batch) -> None:
+        class_means = means_by_label(rows["features"], rows["labels"])
+        self.prototypes = pool(class_means, self.hparams["pooling"]).to(self.device)  # Eq. 1
 
-        self.cptn = self.build(make)
-
-    def on_train_start(self) -> None:
-        self.features = self.table([base.features for base in self.bases])
-        self.labels = self.table([base.labels for base in self.bases])
-        self.prototypes = self.table([pool(base.class_means(), self.pooling) for base in self.bases])  # Eq. 1
-
-    def training_step(self, batch: Tensor) -> Tensor:
-        rows = batch[:, 0]
-        predicted = self.cptn(look_up(self.features, rows)).float()
-        targets = look_up(self.prototypes, look_up(self.labels, rows))
-        losses = 1 - F.cosine_similarity(predicted, targets, dim=-1).mean(1)  # Eq. 2
-        self.record(loss=losses)
-        return losses.sum()
+    def training_step(self, batch: Batch) -> Tensor:
+        loss = cosine_loss(self(batch["features"]), self.prototypes[batch["labels"]])  # Eq. 2
+        self.record(loss=loss)
+        return loss
 
     def configure_optimizers(self) -> Any:
-        return adam("cptn", self.parameters(), self.learning_rate, weight_decay=self.weight_decay)
+        return self.adam("cptn", self.parameters(), weight_decay=self.hparams["weight_decay"])
 
-    def network(self, stack_index: int) -> PrototypeNetwork:
-        return single_run(self.cptn, stack_index)
+    def measure(self, batch: Batch, part: str) -> None:
+        features, labels = batch["features"], batch["labels"]
+        self.distance.update(self(features), labels, features, labels)
+        self.log(f"{part}/loss", self.distance)
 
-    def outputs(self, stack_index: int, part: str) -> FeatureSet:
-        examples = self.examples(stack_index, part)
-        return examples.with_features(self.network(stack_index)(examples.features[None])[0])
+    def predict_step(self, batch: Batch) -> Tensor:
+        return self(batch["features"])
 
-    def measure(self, stack_index: int, part: str) -> dict[str, float]:
-        examples = self.examples(stack_index, part)
-        targets = pool(examples.class_means(), self.pooling)[examples.labels]
-        return {"loss": 1 - F.cosine_similarity(self.outputs(stack_index, part).features, targets).mean().item()}
+    def export(self) -> PrototypeNetwork:
+        return frozen_copy(self.cptn)

@@ -1,173 +1,214 @@
 """ProtoGAN's conditional WGAN-GP (Section 3.3)."""
 
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
+from torch import Tensor, nn
 
 from fewforge.errors import InputError
-from fewforge.evaluation.runs import Run
-from fewforge.evaluation.splits import check_provenance
+from fewforge.fast import critic as fast_critic
+from fewforge.fast.checks import gradients_of, same_gradients
 from fewforge.features import FeatureSet
-from fewforge.generators import generated_set, mean_distance
-from fewforge.generators.protogan import NOISE_WIDTH, Condition, ProtoGenerator, as_condition
-from fewforge.networks.cptn import Pooling, PrototypeNetwork, pool, pooled_width
-from fewforge.networks.critic import Critic
-from fewforge.networks.stacked import product, single_run
-from fewforge.utils.files import file_digest
+from fewforge.generators.protogan import Condition, ProtoGenerator, as_condition
+from fewforge.losses import cosine_loss, embedding_loss, gradient_penalty
+from fewforge.networks.cptn import Pooling, PrototypeNetwork, feature_scale, pool
+from fewforge.networks.protogan import Critic
+from fewforge.utils.batches import Batch, Classmates
 from fewforge.utils.seeding import random_stream
-from fewforge.utils.storage import load_network, network_path
-from lightning_modules.stacked import StackedStage, feature_scale, look_up
-from lightning_modules.stage import adam, frozen
+from fewforge.utils.storage import Part, build_part, load_network
+from lightning_modules.adversarial import BETAS, GAN, Clipping, frozen
+from lightning_modules.base import frozen_copy
+from lightning_modules.cptn import CPTN
+from lightning_modules.metrics import MeanDistance, means_by_label
 
 GENERATED_PER_CLASS = 100
+PROBE_ROWS = 4
 
 
-class ProtoGAN(StackedStage):
-    """Learns to generate a class's features from its prototype, on seen classes."""
+class ProtoGAN(GAN):
+    """Learns to generate a class's features from its prototype, on seen classes.
+
+    A batch holds (B, D) `features` and (B,) `labels`.
+
+    Attributes:
+        closed_form: Whether Eq. 3 comes from its fast twin. If None, that is decided when the fit starts.
+    """
+
+    parts = ("generator", "decoder", "critic")
+    closed_form: bool | None = None
 
     def __init__(
         self,
+        width: int = 4096,
+        signed: bool = True,
         condition: Condition = "learned",
-        cptn: str | None = None,
+        cptn: str | dict[str, Any] | nn.Module | None = None,
         pooling: Pooling = "average",
         hidden: int = 1024,
-        batch_size: int = 64,
+        generator: Part = None,
+        decoder: Part = None,
+        critic: Part = None,
         critic_steps: int = 5,
         learning_rate: float = 1e-3,
         weight_decay: float = 1e-4,
         penalty_weight: float = 10.0,
         reconstruction_weight: float = 0.01,
         embedding_weight: float = 0.1,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: Clipping | None = None,
+        accumulate_grad_batches: int = 1,
+        batch_size: int = 64,
         runs_at_once: int | None = None,
+        fast: bool = True,
     ) -> None:
         """
         Args:
+            width: D, the width of the features.
+            signed: Whether features can be negative. If they cannot, the generator ends in a ReLU.
             condition: `learned` and `heuristic` train alike, on Eq. 1, and `learned` serves both methods. `sample`
                 conditions on another clip of the class.
-            cptn: The CPTN stage's folder, for `learned`.
+            cptn: The trained CPTN that `learned` uses on novel classes: the module, its network or that one's file.
+                A config gives the CPTN stage's folder.
+            generator: Your own, from (B, P) conditions and (B, 128) noise to (B, D). It is offered `width`,
+                `condition_width`, `noise_width` and `hidden`.
+            decoder: Your own, from (B, D) to (B, P). It is offered `width`, `condition_width` and `hidden`.
+            critic: Your own, from (B, D) and (B, P) to (B,) scores. It is offered the same as the decoder.
             penalty_weight: Alpha in Eq. 3.
             reconstruction_weight: Lambda in Eq. 4.
             embedding_weight: Gamma in Eq. 4.
-            runs_at_once: How many runs train as one batch. By default, as many as fit.
+            batch_size: What the command line asks of the DataModule.
+            runs_at_once: How many runs the command line trains as one batch. By default, as many as fit.
+            fast: Take Eq. 3 in closed form, as long as that gives the gradients of `critic_loss`.
         """
-        super().__init__(batch_size, runs_at_once)
-        if condition == "learned" and cptn is None:
-            raise InputError("`condition: learned` needs `cptn`, the folder of a trained CPTN stage.")
-        self.automatic_optimization = False
-        self.condition, self.pooling, self.hidden = condition, pooling, hidden
-        self.cptn = Path(cptn) if cptn and condition == "learned" else None
-        self.batches_per_step = critic_steps + 1
-        self.learning_rate, self.weight_decay, self.penalty_weight = learning_rate, weight_decay, penalty_weight
-        self.reconstruction_weight, self.embedding_weight = reconstruction_weight, embedding_weight
+        super().__init__(generator=generator, decoder=decoder, critic=critic)
+        self.save_hyperparameters(ignore=[*self.parts, "cptn"])
+        if critic_steps < 1:
+            raise InputError("critic_steps must be at least 1.")
+        transfer = _trained_cptn(cptn, pooling) if condition == "learned" else None
+        if condition == "learned" and transfer is None:
+            condition = "heuristic"
+        self.recorded_arguments["cptn"] = settings = transfer.settings if transfer else None
+        self.gan = ProtoGenerator(width, signed, condition, pooling, hidden, settings, generator, decoder)
+        self.gan.cptn = transfer
+        self.critic = build_part(critic, Critic, width=width, condition_width=self.gan.condition_width, hidden=hidden)
+        self.distance = MeanDistance()
 
-    def weights_per_run(self, width: int) -> int:
-        return 3 * self.hidden * (width + pooled_width(width, "none" if self.condition == "sample" else self.pooling))
+    def forward(self, prototypes: Tensor) -> Tensor:
+        """One generated (N, D) feature for each of (N, P) class prototypes, such as a CPTN's."""
+        return self.gan(as_condition(prototypes)).float() * self.gan.scale
 
-    def inputs(self, run: Run) -> dict[str, Any]:
-        if self.cptn is None:
-            return super().inputs(run)
-        self.trained_cptn(run)
-        return super().inputs(run) | {"cptn": file_digest(network_path(self.cptn, run.index))}
+    def fit_scaling(self, rows: Batch) -> None:
+        self.gan.scale.fill_(feature_scale(rows["features"]))
 
-    def trained_cptn(self, run: Run) -> PrototypeNetwork | None:
-        if self.cptn is None:
-            return None
-        cptn = load_network(path := network_path(self.cptn, run.index))
-        check_provenance(str(path), cptn.provenance, self.data.provenance(run))
-        if not isinstance(cptn, PrototypeNetwork) or cptn.settings["pooling"] != self.pooling:
-            raise InputError(f"{path} is not a CPTN with `pooling: {self.pooling}`. Give both stages the same pooling.")
-        return cptn
-
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        width = self.bases[0].width
-
-        def make(stack_index: int) -> ProtoGenerator:
-            cptn = self.trained_cptn(self.data.stack[stack_index])
-            settings = None if cptn is None else cptn.settings
-            network = ProtoGenerator(width, self.signed, self.condition, self.pooling, self.hidden, settings)
-            network.scale.fill_(feature_scale(self.bases[stack_index]))
-            network.cptn = cptn
-            return network
-
-        self.gan = self.build(make)
-        if self.gan.cptn is not None:
-            self.gan.cptn.requires_grad_(False)
-        self.critic = self.build(lambda _: Critic(width, self.gan.condition_width, self.hidden), "critic")
-
-    def on_train_start(self) -> None:
-        self.features = self.table([base.features for base in self.bases]).div_(self.gan.scale)
-        self.labels = self.table([base.labels for base in self.bases])
-        self.prototypes = self.table([as_condition(pool(base.class_means(), self.pooling)) for base in self.bases])
-
-    def on_train_epoch_start(self) -> None:
-        super().on_train_epoch_start()
-        if self.condition == "sample":
-            rngs = [random_stream(self.data.seed, "partners", run.index, self.current_epoch) for run in self.data.stack]
-            self.partners = self.table(list(map(classmates, self.bases, rngs)))
-
-    def training_step(self, batch: Tensor) -> None:
-        """`batch` holds (R, critic steps + 1, B) rows. The last B serve the generator."""
-        for_generator, for_critic = self.optimizers()  # type: ignore[attr-defined]
-        steps, size = batch.shape[1] - 1, batch.shape[2]
-        real, labels = look_up(self.features, batch), look_up(self.labels, batch)
-        if self.condition == "sample":
-            conditions = as_condition(look_up(self.features, look_up(self.partners, batch)))
+    def fit_targets(self, rows: Batch) -> None:
+        if self.hparams["condition"] == "sample":
+            self.classmates = Classmates(self.placed(rows["features"]), rows["labels"].to(self.device))
         else:
-            conditions = look_up(self.prototypes, labels)
-        noise, mix = self.draw(torch.randn, steps + 1, size, NOISE_WIDTH), self.draw(torch.rand, steps, size, 1)
+            prototypes = pool(means_by_label(rows["features"], rows["labels"]), self.hparams["pooling"])  # Eq. 1
+            self.prototypes = self.placed(as_condition(prototypes))
+
+    def conditions(self, batch: Batch) -> Tensor:
+        """(B, P) for clips of seen classes."""
+        if self.hparams["condition"] == "sample":
+            return as_condition(self.classmates(batch["features"], batch["labels"])).to(self.dtype)
+        return self.prototypes[batch["labels"]]
+
+    def training_step(self, batch: Batch, batch_index: int) -> None:
+        if (batch := self.accumulated(batch, batch_index)) is None:  # type: ignore[assignment]
+            return
+        generator_optimizer, critic_optimizer = self.optimizers()  # type: ignore[attr-defined]
+        real, conditions, steps = (
+            batch["features"] / self.gan.scale,
+            self.conditions(batch),
+            self.hparams["critic_steps"],
+        )
+        critic_loss = self._closed_form_critic_loss if self.closed_form else self.critic_loss
 
         with torch.no_grad():  # The generator stands still during the critic's steps, so one pass serves them all.
-            fakes = self.gan(conditions[:, :-1].flatten(1, 2), noise[:, :-1].flatten(1, 2)).unflatten(1, (steps, size))
-        for step in range(steps):
-            inputs = real[:, step], fakes[:, step], conditions[:, step], mix[:, step]
-            loss, distance, penalty = self.critic.loss(*inputs, self.penalty_weight)  # Eq. 3
-            self.step_optimizer(for_critic, loss)
+            fakes = self.gan(conditions.tile(steps, 1)).chunk(steps, dim=-2)
+        for fake in fakes:
+            self.update(critic_optimizer, critic_loss(real, fake, conditions))
 
-        fake = self.gan(conditions[:, -1], noise[:, -1])
         with frozen(self.critic):
-            adversarial = -self.critic(fake, conditions[:, -1]).mean(1)
-        reconstruction = self.gan.reconstruction_losses(fake, conditions[:, -1]).mean(1)
-        embedding = embedding_losses(real[:, -1], fake, labels[:, -1])
-        total = adversarial + self.reconstruction_weight * reconstruction + self.embedding_weight * embedding  # Eq. 4
-        self.step_optimizer(for_generator, total.sum())
-        self.record(critic_distance=distance, penalty=penalty, reconstruction=reconstruction, embedding=embedding)
+            generator_loss = self.generator_loss(real, self.gan(conditions), conditions, batch["labels"])
+        self.update(generator_optimizer, generator_loss)
+
+    def critic_loss(self, real: Tensor, fake: Tensor, conditions: Tensor) -> Tensor:
+        """Eq. 3, for (B, D) features and (B, P) conditions."""
+        distance = self.critic(real, conditions).float().mean() - self.critic(fake, conditions).float().mean()
+        penalty = gradient_penalty(self.critic, real, fake, conditions)
+        self.record(critic_distance=distance, penalty=penalty)
+        return self.hparams["penalty_weight"] * penalty - distance
+
+    def generator_loss(self, real: Tensor, fake: Tensor, conditions: Tensor, labels: Tensor) -> Tensor:
+        """Eq. 4, which also trains the decoder."""
+        adversarial = -self.critic(fake, conditions).float().mean()
+        reconstruction = cosine_loss(self.gan.decoder(fake), conditions)
+        embedding = embedding_loss(self.gathered(real, -2), self.gathered(fake, -2), self.gathered(labels, -1))
+        self.record(reconstruction=reconstruction, embedding=embedding)
+        weights = self.hparams
+        return adversarial + weights["reconstruction_weight"] * reconstruction + weights["embedding_weight"] * embedding
 
     def configure_optimizers(self) -> Any:
-        weights = {
-            "generator": [*self.gan.generator.parameters(), *self.gan.decoder.parameters()],
-            "critic": list(self.critic.parameters()),
-        }
-        options = {"betas": (0.5, 0.999), "weight_decay": self.weight_decay}
-        return [adam(name, own, self.learning_rate, **options) for name, own in weights.items()]
+        options = {"betas": BETAS, "weight_decay": self.hparams["weight_decay"]}
+        return [
+            self.adam("generator", [*self.gan.generator.parameters(), *self.gan.decoder.parameters()], **options),
+            self.adam("critic", self.critic.parameters(), **options),
+        ]
 
-    def network(self, stack_index: int) -> ProtoGenerator:
-        return single_run(self.gan, stack_index)
+    def measure(self, batch: Batch, part: str) -> None:
+        """How far the mean of what one clip generates is from its class's real mean, for each class in the batch."""
+        features, labels = batch["features"], batch["labels"]
+        first = ~(labels[:, None] == labels).tril(-1).any(1)
+        conditions = self._one_shot_conditions(features[first]).repeat_interleave(GENERATED_PER_CLASS, 0)
+        generated = self.gan(conditions, random_stream("held-out noise", device=self.device)).float()
+        self.distance.update(generated.unflatten(0, (-1, GENERATED_PER_CLASS)).mean(1), labels[first], features, labels)
+        self.log(f"{part}/mean_distance", self.distance)
 
-    def outputs(self, stack_index: int, part: str) -> FeatureSet:
-        """Features generated from one clip of each class."""
-        examples = self.examples(stack_index, part)
-        shots = examples.take(torch.stack([rows[0] for rows in examples.rows_by_class]))
-        return generated_set(self.network(stack_index), shots, GENERATED_PER_CLASS, self.data.seed)
+    def predict_step(self, batch: Batch) -> Tensor:
+        """One feature generated from each clip, as if it were the only shot of its class."""
+        return self(self._one_shot_conditions(batch["features"]))
 
-    def measure(self, stack_index: int, part: str) -> dict[str, float]:
-        return {"mean_distance": mean_distance(self.outputs(stack_index, part), self.examples(stack_index, part))}
+    def export(self) -> ProtoGenerator:
+        return frozen_copy(self.gan)
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and self.closed_form is None:
+            self.closed_form = self.hparams["fast"] and self._closed_form_agrees()
+
+    def _closed_form_critic_loss(self, real: Tensor, fake: Tensor, conditions: Tensor) -> Tensor:
+        weight = self.hparams["penalty_weight"]
+        loss, distance, penalty = fast_critic.closed_form_loss(self.critic, real, fake, conditions, weight)
+        self.record(critic_distance=distance, penalty=penalty)
+        return loss
+
+    def _closed_form_agrees(self) -> bool:
+        """False for a subclass's loss or another critic, and also if the usual ones were edited where they stand."""
+        if type(self).critic_loss is not ProtoGAN.critic_loss or not fast_critic.is_usual(self.critic):
+            return False
+        probe, rng = deepcopy(self).to("cpu", torch.float64), random_stream("probe")
+        widths = self.hparams["width"], self.hparams["width"], self.gan.condition_width
+        inputs = [torch.randn(PROBE_ROWS, width, generator=rng, dtype=torch.float64) for width in widths]
+        losses = probe.critic_loss, probe._closed_form_critic_loss
+        return same_gradients(*(gradients_of(probe.critic, loss, *inputs) for loss in losses))
+
+    def _one_shot_conditions(self, features: Tensor) -> Tensor:
+        """(B, D) clips to (B, P)."""
+        shots = FeatureSet(features, torch.arange(len(features), device=features.device), list(range(len(features))))
+        return torch.cat(self.gan.conditioned(self.gan.settings["condition"]).conditions(shots)).to(self.dtype)
 
 
-def embedding_losses(real: Tensor, fake: Tensor, labels: Tensor) -> Tensor:
-    """(R,): the mean of max(0, cosine) over pairs of (R, B, D) real and generated features of different classes."""
-    cosines = product(F.normalize(fake.float(), dim=-1), F.normalize(real, dim=-1).mT).float()
-    unmatched = labels[:, :, None] != labels[:, None]
-    return (cosines.relu() * unmatched).sum((1, 2)) / unmatched.sum((1, 2)).clamp(min=1)
-
-
-def classmates(base: FeatureSet, rng: torch.Generator) -> Tensor:
-    """(N,) for each row, another row of its class, if it has one."""
-    partners = torch.empty_like(base.labels)
-    for rows in base.rows_by_class:
-        shuffled = rows[torch.randperm(len(rows), generator=rng)]
-        partners[shuffled] = shuffled.roll(1)
-    return partners
+def _trained_cptn(cptn: str | dict[str, Any] | nn.Module | None, pooling: Pooling) -> PrototypeNetwork | None:
+    """A checkpoint gives only the network's settings here, and its weights later."""
+    if cptn is None:
+        return None
+    network: Any = cptn.export() if isinstance(cptn, CPTN) else cptn
+    if isinstance(cptn, str | Path):
+        network = load_network(Path(cptn))
+    elif isinstance(cptn, dict):
+        network = PrototypeNetwork(**cptn)
+    if not isinstance(network, PrototypeNetwork) or network.settings["pooling"] != pooling:
+        raise InputError(f"`cptn` is not a CPTN with `pooling: {pooling}`. Give both stages the same pooling.")
+    return frozen_copy(network)

@@ -4,132 +4,141 @@ from copy import deepcopy
 from typing import Any
 
 import torch
+from pytorch_lightning.trainer.states import TrainerFn
 from torch import Tensor
 from torch.nn import functional as F
 
-from fewforge.errors import InputError, name_some
-from fewforge.features import FeatureSet
-from fewforge.generators.tcgan import RANDOM_WIDTH, Body, CaptionToFeature, Discriminator, TextGenerator
+from fewforge.generators.tcgan import TextGenerator, centre_and_scale
+from fewforge.losses import called_fake, called_real, kl_from_standard_normal
 from fewforge.methods.prototypes import Prototypes
-from lightning_modules.stage import TrainedStage, adam, frozen
+from fewforge.networks.tcgan import Body, Discriminator
+from fewforge.utils.batches import Batch, captions_of, groups_of, random_captions
+from fewforge.utils.storage import Part, build_part
+from lightning_modules.adversarial import BETAS, GAN, Clipping, frozen
+from lightning_modules.base import frozen_copy
+from lightning_modules.metrics import OneShotAccuracy
 
 
-class TcGAN(TrainedStage):
-    """Learns to turn a caption into the features of its image, on base classes."""
+class TcGAN(GAN):
+    """Learns to turn a caption into the features of its image, on base classes.
+
+    A batch holds (B, D) `features`, (B,) `labels`, and `text`: (B, T) vectors of one caption each, or (B, K, T) of
+    several, with zeros for those that an image lacks.
+    """
+
+    statistics_of = ("features", "text")
+    parts = ("generator", "discriminator")
 
     def __init__(
         self,
+        width: int = 256,
+        text_width: int = 1024,
+        classes: int = 150,
         body: Body = "convolutions",
-        batch_size: int = 64,
+        generator: Part = None,
+        discriminator: Part = None,
         learning_rate: float = 2e-4,
         kl_weight: float = 2.0,
         snapshots: int = 10,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: Clipping | None = None,
+        accumulate_grad_batches: int = 1,
+        batch_size: int = 64,
     ) -> None:
         """
         Args:
+            width: D, the width of the features.
+            text_width: T, the width of a caption's vector.
+            classes: C, the number of base classes.
             body: The generator's body: the paper's up-sampling convolutions, or one hidden layer of 1024.
+            generator: Your own body, from (B, 128) conditions and (B, 100) noise to (B, D). It is offered `width`,
+                `condition_width` and `noise_width`.
+            discriminator: Your own, from (B, D) features and (B, T) text to three logits: (B,) for "real", (B,) for
+                "matches the text", and (B, C) for the class. It is offered `width`, `text_width` and `classes`.
             kl_weight: The weight that keeps the augmented condition near a standard normal.
             snapshots: How many last epochs the text prototypes are averaged over.
+            batch_size: What the command line asks of the DataModule.
         """
-        super().__init__(batch_size)
-        self.automatic_optimization = False
-        self.body, self.learning_rate, self.kl_weight, self.snapshots = body, learning_rate, kl_weight, snapshots
+        super().__init__(generator=generator, discriminator=discriminator)
+        self.save_hyperparameters(ignore=self.parts)
+        exported = TextGenerator(text_width, width, body, snapshots, generator)
+        self.generator = deepcopy(exported.snapshots[0])
+        self.discriminator = build_part(
+            discriminator, Discriminator, width=width, text_width=text_width, classes=classes
+        )
+        self.exported = exported.requires_grad_(False)
+        self.accuracy = OneShotAccuracy()
 
-    def check(self) -> None:
-        check_captions(self.data)
+    def forward(self, text: Tensor) -> Tensor:
+        """One generated (N, D) feature for each of (N, T) captions."""
+        return self.exported.sample(self.generator, text)
 
-    def setup(self, stage: str) -> None:
-        run = self.data.stack[0]
-        self.base = base = self.data.training_set(run)
-        text_width = base.text.shape[2]
-        self.seed_weights(run)
-        self.generator = CaptionToFeature(text_width, base.width, self.body).to(memory_format=torch.channels_last)
-        self.discriminator = Discriminator(text_width, base.width, len(base.classes))
-        self.exported = TextGenerator(text_width, base.width, self.body, self.snapshots).requires_grad_(False)
-        for name, values in (("text", base.text[base.text.any(2)]), ("feature", base.features)):
-            getattr(self.exported, f"{name}_mean").copy_(values.mean(0))
-            getattr(self.exported, f"{name}_scale").copy_(values.var(0).mean().sqrt().clamp(min=1e-8))
+    def fit_scaling(self, rows: Batch) -> None:
+        text, scaling = captions_of(rows), self.exported
+        centre_and_scale(text[text.any(2)], scaling.text_mean, scaling.text_scale)
+        centre_and_scale(rows["features"], scaling.feature_mean, scaling.feature_scale)
 
-    def on_train_start(self) -> None:
-        scaling, text = self.exported, self.base.text.to(self.device)
-        self.features = (self.base.features.to(self.device) - scaling.feature_mean) / scaling.feature_scale
-        self.present = text.any(2).float()
-        self.text = (text - scaling.text_mean).div_(scaling.text_scale)
-        self.labels = self.base.labels.to(self.device)
-
-    def training_step(self, batch: Tensor) -> None:
-        for_generator, for_discriminator = self.optimizers()  # type: ignore[attr-defined]
-        rows, rng = batch[0, 0], self.rngs[0]
-        real, labels = self.features[rows], self.labels[rows]
-        text = self.text[rows, torch.multinomial(self.present[rows], 1, generator=rng)[:, 0]]
-        random = torch.randn(len(rows), RANDOM_WIDTH, generator=rng, device=self.device)
-        fake, mean, log_variance = self.generator(text, random)
+    def training_step(self, batch: Batch, batch_index: int) -> None:
+        if (batch := self.accumulated(batch, batch_index)) is None:  # type: ignore[assignment]
+            return
+        generator_optimizer, discriminator_optimizer = self.optimizers()  # type: ignore[attr-defined]
+        scaling, labels = self.exported, batch["labels"]
+        real = (batch["features"] - scaling.feature_mean) / scaling.feature_scale
+        text = (random_captions(batch, 1)[:, 0] - scaling.text_mean) / scaling.text_scale
+        fake, mean, log_variance = self.generator(text)
 
         discriminator_loss = self.discriminator_loss(real, fake.detach(), text, labels)
-        self.step_optimizer(for_discriminator, discriminator_loss)
+        self.update(discriminator_optimizer, discriminator_loss)
 
-        kl = (mean.square() + log_variance.exp() - 1 - log_variance).mean() / 2
+        kl = kl_from_standard_normal(mean, log_variance)
         with frozen(self.discriminator):
-            generator_loss = self.generator_loss(fake, text, labels) + self.kl_weight * kl
-        self.step_optimizer(for_generator, generator_loss)
+            generator_loss = self.generator_loss(fake, text, labels) + self.hparams["kl_weight"] * kl
+        self.update(generator_optimizer, generator_loss)
         self.record(discriminator_loss=discriminator_loss, generator_loss=generator_loss, kl=kl)
 
     def discriminator_loss(self, real: Tensor, fake: Tensor, text: Tensor, labels: Tensor) -> Tensor:
-        """Eq. 7, for (B, D) features and (B, T) text. `softplus(-x)` is the loss of calling x real."""
-        plain, classes, on_features = self.discriminator(torch.cat([real.to(fake.dtype), fake]))
-        on_real, on_fake = on_features.chunk(2)
-        on_text = self.discriminator.on_text(text)
-        joint = torch.cat([on_real + on_text, on_fake + on_text, on_real + on_text.roll(1, 0)])
-        plain_real, plain_fake = plain.chunk(2)
-        matched, generated, mismatched = self.discriminator.matches(joint).chunk(3)
+        """Eq. 7, for (B, D) features and (B, T) text. Real features also meet the next row's text, as a mismatch."""
+        features, captions = torch.cat([real, fake, real]), torch.cat([text, text, text.roll(1, 0)])
+        plain, matching, classes = (logits.chunk(3) for logits in self.discriminator(features, captions))
+        on_real, on_fake, on_mismatch = range(3)
         other_class = labels != labels.roll(1)
-        unconditional = F.softplus(-plain_real) + F.softplus(plain_fake)
-        conditional = F.softplus(-matched) + (F.softplus(generated) + F.softplus(mismatched) * other_class) / 2
-        return (unconditional + conditional).mean() + F.cross_entropy(classes[: len(labels)], labels)
+        unconditional = called_real(plain[on_real]) + called_fake(plain[on_fake])
+        wrong_pairs = called_fake(matching[on_fake]) + called_fake(matching[on_mismatch]) * other_class
+        conditional = called_real(matching[on_real]) + wrong_pairs / 2
+        return (unconditional + conditional).mean() + F.cross_entropy(classes[on_real], labels)
 
     def generator_loss(self, fake: Tensor, text: Tensor, labels: Tensor) -> Tensor:
         """Eq. 8, in its non-saturating form, with the class loss as in AC-GAN."""
-        plain, classes, on_features = self.discriminator(fake)
-        matched = self.discriminator.matches(on_features + self.discriminator.on_text(text))
-        return (F.softplus(-plain) + F.softplus(-matched)).mean() + F.cross_entropy(classes, labels)
-
-    def on_train_epoch_end(self) -> None:
-        super().on_train_epoch_end()
-        snapshots, slot = list(self.exported.snapshots), self.current_epoch % self.snapshots
-        unfilled = self.current_epoch < self.snapshots
-        for snapshot in snapshots[slot : None if unfilled else slot + 1]:
-            snapshot.load_state_dict(self.generator.state_dict())
+        plain, matching, classes = self.discriminator(fake, text)
+        return (called_real(plain) + called_real(matching)).mean() + F.cross_entropy(classes, labels)
 
     def configure_optimizers(self) -> Any:
         networks = {"generator": self.generator, "discriminator": self.discriminator}
-        return [adam(name, net.parameters(), self.learning_rate, betas=(0.5, 0.999)) for name, net in networks.items()]
+        return [self.adam(name, network.parameters(), betas=BETAS) for name, network in networks.items()]
 
-    def network(self, stack_index: int) -> TextGenerator:
-        return deepcopy(self.exported).cpu()
+    def on_validation_start(self) -> None:
+        if self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.sanity_checking:
+            self._take_snapshot()
 
-    def outputs(self, stack_index: int, part: str) -> FeatureSet:
-        examples = self.examples(stack_index, part)
-        assert examples.text is not None
-        return examples.with_features(self.network(stack_index).embed(examples.text))
+    def on_train_epoch_end(self) -> None:
+        self._take_snapshot()
+        super().on_train_epoch_end()
 
-    def measure(self, stack_index: int, part: str) -> dict[str, float]:
-        return {
-            "one_shot_accuracy": self.one_shot_accuracy(
-                Prototypes(self.network(stack_index)), self.examples(stack_index, part)
-            )
-        }
+    def measure(self, batch: Batch, part: str) -> None:
+        prototypes = Prototypes().blend(batch["features"], self.predict_step(batch))  # Eq. 10
+        self.accuracy.update(batch["features"], prototypes, batch["labels"], groups_of(batch))
+        self.log(f"{part}/one_shot_accuracy", self.accuracy)
 
+    def predict_step(self, batch: Batch) -> Tensor:
+        """Each image's mean generated feature, over its captions and the snapshots (Eq. 9)."""
+        return self.exported.embed(captions_of(batch))
 
-def check_captions(data: Any) -> None:
-    source = data.source
-    if not isinstance(source, FeatureSet):
-        stored = source.text is not None
-        bare = [] if stored else [item.path for item in source.items if not item.captions]
-    elif source.text is None:
-        raise InputError(f"{data.path} has no text_features. Extract it with captions, or use `fewforge evaluate`.")
-    else:
-        bare = [f"row {row}" for row in (~source.text.flatten(1).any(1)).nonzero()[:, 0].tolist()]
-    if bare:
-        raise InputError(
-            f"Generating from text needs a caption for every image, but these have none: {name_some(bare)}."
-        )
+    def export(self) -> TextGenerator:
+        return frozen_copy(self.exported)
+
+    def _take_snapshot(self) -> None:
+        """The generator replaces the oldest snapshot. In the first epochs it also fills those that are still empty."""
+        snapshots = list(self.exported.snapshots)
+        slot = self.current_epoch % len(snapshots)
+        for snapshot in snapshots[slot:] if self.current_epoch < len(snapshots) else [snapshots[slot]]:
+            snapshot.load_state_dict(self.generator.state_dict())

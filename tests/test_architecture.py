@@ -52,8 +52,16 @@ def test_the_librarys_folders_import_only_from_those_above(layer):
 
 
 def loaded_by(*command_lines):
-    script = f"import cli, contextlib, sys\nfor line in {command_lines!r}:\n"
-    script += " with contextlib.suppress(SystemExit): assert cli.main(line) == 0\nprint(*sys.modules)"
+    script = f"""
+import cli, sys
+for line in {command_lines!r}:
+    try:
+        status = cli.main(line)
+    except SystemExit as stop:
+        status = stop.code
+    assert status == 0, line
+print(*sys.modules)
+"""
     return set(
         subprocess.run([sys.executable, "-c", script], cwd=samples.ROOT, capture_output=True, text=True, check=True)
         .stdout.splitlines()[-1]

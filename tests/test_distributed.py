@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,19 +17,21 @@ from tests.samples import command, image_pipeline, results_of, video_pipeline
 
 
 class RankRecorder(Callback):
-    """Each rank writes the rows of its first epoch and its last weights."""
+    """Each rank writes the sum of each row of its first epoch and its last weights."""
 
     def __init__(self):
         self.rows = []
 
     def on_train_batch_start(self, trainer, module, batch, index):
         if trainer.current_epoch == 0:
-            self.rows.append(batch[0].flatten())
+            self.rows.append(
+                batch["images" if "images" in batch else "features"].flatten(batch["labels"].ndim).float().sum(-1)
+            )
 
     def on_train_end(self, trainer, module):
         torch.save(
             {"rows": torch.cat(self.rows), "weights": module.state_dict()},
-            module.folder / f"rank-{trainer.global_rank}.pt",
+            Path(trainer.default_root_dir) / f"rank-{trainer.global_rank}.pt",
         )
 
 

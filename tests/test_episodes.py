@@ -6,9 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fewforge.evaluation.episodes import Episodes, EpisodeSampler, episode_row
+from fewforge.evaluation.episodes import Episodes, EpisodeSampler
+from fewforge.evaluation.results import EpisodeRow
 from fewforge.evaluation.runs import draw_run, harmonic_mean
 from fewforge.evaluation.splits import choose_split
+from fewforge.evaluation.trials import Trial
+from fewforge.fast.shuffles import shuffled_positions
 from fewforge.features import FeatureSet
 from fewforge.generators.tcgan import TextGenerator
 from fewforge.methods import make_method
@@ -70,8 +73,19 @@ def test_ties_and_nan_count_against_the_true_class():
 
 def test_the_interval_is_196_standard_errors_and_the_gain_is_paired():
     accuracies = torch.tensor([[40.0] * 3, [60.0] * 3])
-    row = episode_row("m", Task(5, 1), accuracies, accuracies - 5)
-    assert (row["top1"], row["top1_ci95"], row["gain"], row["gain_ci95"]) == (50, 19.6, 5, 0)
+    row, baseline = (EpisodeRow.of(Trial("m"), Task(5, 1), [own]) for own in (accuracies, accuracies - 5))
+    row = row.beside(baseline)
+    assert (row.top1, row.top1_ci95, row.gain, row.gain_ci95, row.top1_std) == (50, 19.6, 5, 0, None)
+    assert EpisodeRow.of(Trial("m"), Task(5, 1), [accuracies, accuracies - 4]).top1_std == 2
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=5), st.sampled_from([30, 2000]), st.integers(0, 99))
+def test_the_fast_shuffle_is_the_order_of_its_random_numbers(counts, most, seed):
+    shuffles = shuffled_positions(np.random.default_rng(seed), np.array(counts), most, most)
+    words = np.random.default_rng(seed).bit_generator.random_raw(len(counts) * most)
+    numbers = words.view(np.uint32 if most == 30 else np.uint64)[: len(counts) * most].reshape(-1, most)
+    for shuffle, own, count in zip(shuffles, numbers, counts, strict=True):
+        assert shuffle.tolist() == [*own[:count].argsort(), *range(count, most)]
 
 
 def test_eq_5_harmonic_mean():

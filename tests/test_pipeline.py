@@ -5,13 +5,14 @@ from dataclasses import replace
 import pytest
 import torch
 
-from commands.experiments import CONFIGS, experiment_names
-from commands.stage import StageCLI
+from commands.runner.cli import StageCLI
+from commands.runner.config_files import CONFIGS
+from commands.runner.experiments import experiment_names
 from datamodules.image_text import ImageTextData
 from datamodules.video_features import VideoFeatureData
 from fewforge.features import FeatureSet
 from fewforge.media.synthetic import draw_clips, kinds
-from lightning_modules.stage import TrainedStage
+from lightning_modules.base import Stage
 from tests import samples
 from tests.samples import image_pipeline, results_of, video_pipeline, weights_of
 
@@ -27,8 +28,9 @@ def assert_same_weights(one, other, stages, run=0, tolerance=0.0):
 def test_every_shipped_config_parses_and_names_stages_that_exist(experiment):
     stages = {path.stem for path in (CONFIGS / experiment).glob("*.yaml")} - {"data"}
     for name in stages:
-        stage = StageCLI(["fit", f"--config={CONFIGS / experiment / name}.yaml"], wait=True)
-        assert stage.options.name == name and set(stage.needs()) <= stages
+        config = StageCLI(["fit", f"--config={CONFIGS / experiment / name}.yaml"])
+        assert config.options.name == name and config.options.out == f"runs/{experiment}"
+        assert set(config.stages_named_in("data", "model", "evaluation")) <= stages
 
 
 def test_the_image_pipeline_writes_every_row(image_experiment):
@@ -36,7 +38,8 @@ def test_the_image_pipeline_writes_every_row(image_experiment):
     assert [(row["method"], row["way"], row["shot"]) for row in rows] == [
         (method, 3, shot) for shot in (1, 5) for method in ("image-only", "text-only", "multimodal", "auto")
     ]
-    assert all(row["top1"] <= row["top3"] == row["top5"] == 100 and row["top1_ci95"] >= 0 for row in rows)
+    assert all(40 < row["top1"] <= 100 and row["top1_ci95"] < 10 for row in rows if row["method"] == "auto")
+    assert (image_experiment / "tables/results.csv").read_text().splitlines()[0] == "method,way,shot,top1,gain"
     assert "train/generator_loss" in (image_experiment / "tcgan/logs/version_0/metrics.csv").read_text()
 
 
@@ -82,11 +85,9 @@ def test_no_test_clip_or_novel_clip_reaches_training(run, clip_features, video_e
 
 def test_runs_do_not_depend_on_their_stack(run, clip_features, tmp_path):
     for size in (1, 3):
-        run(
-            *video_pipeline(
-                clip_features, tmp_path / str(size), "--runs=3", "--config=fp32", f"--model.runs_at_once={size}"
-            )
-        )
+        keys = "--runs=3", "--config=fp32", f"--model.runs_at_once={size}"
+        log = run(*video_pipeline(clip_features, tmp_path / str(size), *keys)).err
+        assert log.count("runs 1 to 3") == (len(VIDEO_STAGES) if size == 3 else 0)
     for index in range(3):
         assert_same_weights(tmp_path / "1", tmp_path / "3", VIDEO_STAGES, index, tolerance=2e-3)
 
@@ -121,7 +122,7 @@ def test_a_stopped_pipeline_ends_like_an_unbroken_one(run, request, monkeypatch,
             raise OSError("stopped")
 
     with monkeypatch.context() as patch:
-        patch.setattr(TrainedStage, "on_train_batch_start", stop_in_the_second_epoch)
+        patch.setattr(Stage, "on_train_batch_start", stop_in_the_second_epoch)
         run(*arguments, status=2)
     assert "Resuming" in run(*arguments).err
     assert_same_weights(unbroken, out, [stage])

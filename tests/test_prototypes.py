@@ -49,7 +49,7 @@ def test_eq_9_averages_captions_and_then_images(shots, generator):
 
 def test_eq_10_blends_by_lambda(shots, generator):
     assert Prototypes(generator).prototypes(shots).tolist() == [[2, 2.5], [1, 6]]
-    assert Prototypes(generator, weight=3).prototypes(shots).tolist() == [[2, 3.25], [1.5, 4]]
+    assert Prototypes(generator, text_weight=3).prototypes(shots).tolist() == [[2, 3.25], [1.5, 4]]
 
 
 def test_a_class_without_captions_keeps_its_image_prototype(shots, generator):

@@ -7,8 +7,8 @@ import yaml
 from wandb.proto.wandb_internal_pb2 import Record
 
 from commands.dashboard import workspace
-from commands.experiments import CONFIGS
-from commands.stage import StageCLI
+from commands.runner.cli import StageCLI
+from commands.runner.config_files import CONFIGS
 from tests.samples import image_pipeline, video_pipeline
 
 BLOCK = 32768
@@ -38,6 +38,7 @@ def test_offline_runs_hold_all_that_the_dashboard_shows(run, pictures, clip_feat
             logged |= {item.key or item.nested_key[0] for item in record.history.item}
             if record.HasField("run"):
                 groups.setdefault(record.run.run_group, set()).add(record.run.job_type)
+                assert "data" in {item.key for item in record.run.config.update}
             if record.artifact.type == "model":
                 files = {entry.path for entry in record.artifact.manifest.contents}
                 artifacts[folder.name] = record.artifact.name, json.loads(record.artifact.metadata)["parents"], files
@@ -49,6 +50,9 @@ def test_offline_runs_hold_all_that_the_dashboard_shows(run, pictures, clip_feat
     assert {"last.ckpt", "network-1.safetensors"} <= artifacts["protogan"][2] and "model/model.json" in artifacts[
         "classifier"
     ][2]
+    (table,) = (tmp_path / "videos").glob("classifier/wandb/offline-run-*/files/media/table/tables/results*")
+    table = json.loads(table.read_text())
+    assert isinstance(table["data"][0][table["columns"].index("harmonic")], float)
     sections = yaml.safe_load((CONFIGS / "wandb/dashboard.yaml").read_text())["sections"]
     shown = {key for section in sections.values() for keys in section.values() for key in keys}
     assert shown | {"epoch"} <= logged
@@ -63,4 +67,4 @@ def test_the_sweeps_command_is_valid(monkeypatch):
     monkeypatch.chdir(CONFIGS.parent)
     sweep = yaml.safe_load((CONFIGS / "wandb/sweep.yaml").read_text())
     values = [f"--{key}={options.get('min') or options['values'][-1]}" for key, options in sweep["parameters"].items()]
-    assert StageCLI([word for word in sweep["command"] if "$" not in word] + values, wait=True).model.body == "mlp"
+    assert StageCLI([word for word in sweep["command"] if "$" not in word] + values).module().hparams.body == "mlp"

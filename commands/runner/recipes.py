@@ -1,6 +1,6 @@
 """A stage's recipe: the settings and the code that shape its result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -33,18 +33,17 @@ OBSERVERS = (
 CONTINUED_FROM = "continued_from"
 
 
-def recipe_of(config: dict[str, Any]) -> dict[str, Any]:
-    """From a stage's whole config, as plain values."""
+def recipe_of(config: dict[str, Any], modules: Iterable[str] = ()) -> dict[str, Any]:
+    """From a stage's whole config, as plain values, and the names of any further modules that it runs."""
     given = config["trainer"]["callbacks"] or []
-    acting = [
-        entry
-        for entry in (given if isinstance(given, list) else [given])
-        if not issubclass(resolve_name(entry["class_path"]), OBSERVERS)
-    ]
+    acting = [entry for entry in (given if isinstance(given, list) else [given]) if _acts(entry)]
     keys = RESULT_SETTINGS + (VALIDATION_SETTINGS if acting else ())
     trainer = {key: config["trainer"][key] for key in keys} | {"callbacks": acting or None}
-    code = source_digest(resolve_name(path).__module__ for path in _class_paths([config["model"], acting]))
-    whole = {"model": config["model"], "trainer": trainer, "seed": config["seed_everything"], "code": code}
+    if isinstance(trainer["devices"], list):  # Which devices they are makes no difference.
+        trainer["devices"] = len(trainer["devices"])
+    sections = {key: config[key] for key in ("model", "evaluation", "methods") if config.get(key)}
+    code = source_digest([*modules, *(resolve_name(path).__module__ for path in _class_paths([sections, acting]))])
+    whole = sections | {"trainer": trainer, "seed": config["seed_everything"], "code": code}
     # A recipe travels in results and models. The digest still tells two files of one name apart.
     recipe = without_paths(whole)
     return recipe if recipe == whole else recipe | {"paths": digest(whole)}
@@ -68,9 +67,15 @@ def continued_recipe(recipe: dict[str, Any], earlier: dict[str, Any], checkpoint
     return recipe | {CONTINUED_FROM: earlier}
 
 
+def _acts(callback: dict[str, Any]) -> bool:
+    kind = resolve_name(callback["class_path"])
+    chooses_weights = issubclass(kind, callbacks.ModelCheckpoint) and callback.get("init_args", {}).get("monitor")
+    return bool(chooses_weights) or not issubclass(kind, OBSERVERS)
+
+
 def _class_paths(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
-        if "class_path" in value:
+        if isinstance(value.get("class_path"), str):
             yield value["class_path"]
         value = list(value.values())
     if isinstance(value, list):

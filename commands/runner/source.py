@@ -12,8 +12,8 @@ from pathlib import Path
 from fewforge.utils.files import digest
 
 OWN_PACKAGES = ("datamodules", "fewforge", "lightning_modules")
-# These only store files. Through them, every stage would depend on all that a saved model needs.
-BOOKKEEPING = ("lightning_modules.callbacks", "lightning_modules.versions")
+# This only stores files, so it shapes no result.
+BOOKKEEPING = ("lightning_modules.checkpoints",)
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 
 

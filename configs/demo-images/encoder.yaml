@@ -1,9 +1,7 @@
-# A short recipe for small pictures.
-name: encoder
+extends: encoder
 out: runs/demo-images
 data: data.yaml
 model:
-  class_path: lightning_modules.encoder.EncoderPretraining
   init_args:
     image_size: 56
     batch_size: 32
@@ -13,7 +11,6 @@ model:
     dense_layers: 0
 trainer:
   max_epochs: 40
-  check_val_every_n_epoch: 5
 quick:
   trainer.max_epochs: 2
   model.image_size: 32

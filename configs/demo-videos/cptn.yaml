@@ -1,9 +1,7 @@
-# A narrower CPTN.
-name: cptn
+extends: cptn
 out: runs/demo-videos
 data: data.yaml
 model:
-  class_path: lightning_modules.cptn.CPTN
   init_args:
     hidden: 128
     batch_size: 32

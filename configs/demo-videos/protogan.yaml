@@ -1,11 +1,8 @@
-# A narrower GAN, with more epochs as these are short.
-name: protogan
+extends: protogan
 out: runs/demo-videos
 data: data.yaml
 model:
-  class_path: lightning_modules.protogan.ProtoGAN
   init_args:
-    cptn: "{out}/cptn"
     hidden: 128
     batch_size: 32
 trainer:

@@ -1,22 +1,5 @@
-# The paper's generalized protocol (Section 4.2).
-name: classifier
+extends: generalized
 out: runs/hmdb51
 data: data.yaml
-model:
-  class_path: lightning_modules.classifier.FewShotClassifier
-  init_args:
-    generators:
-      protogan: "{out}/protogan"
-      protogan-sample: "{out}/protogan-sample"
-    methods:
-      - base
-      - base-balanced
-      - heuristic-proto
-      - sample-proto
-      - {method: learned-proto, shots: [1, 2, 3, 4, 5]}
-      - auto
-    shots: [1, 3, 5]
-    ablations:
-      - {variant: without pruning, method: learned-proto, pruned: false, shots: [1, 5]}
-    saved_method: learned-proto
-    paper: hmdb51
+evaluation:
+  paper: hmdb51

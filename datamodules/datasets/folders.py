@@ -7,7 +7,7 @@ from datamodules.datasets.base import DataSet
 from datamodules.listing import Listing
 from fewforge.errors import InputError, name_some
 from fewforge.evaluation.split_files import read_class_list
-from fewforge.media.folders import check_no_shared_files, read_class_folders
+from fewforge.media.folders import read_class_folders
 
 WRAPPERS = ("UCF-101", "hmdb51_org")
 SPLIT_LISTS = ("ucfTrainTestlist", "testTrainMulti_7030_splits")
@@ -30,13 +30,6 @@ def read_folders(root: Path) -> Listing:
     described = {label: (text,) for label, text in folders.descriptions.items() if text}
     items = [replace(item, captions=item.captions or described.get(item.label, ())) for item in folders.items]
     return Listing(items, _novel_classes(root), descriptions=folders.descriptions)
-
-
-def read_captioned_images(root: Path) -> Listing:
-    listing = read_folders(root)
-    listing.check_captioned()
-    check_no_shared_files(listing.items)
-    return listing
 
 
 def _novel_classes(root: Path) -> list[str] | None:

@@ -1,8 +1,6 @@
 """Seeded N-way K-shot episodes, drawn and scored in batches."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fewforge.errors import InputError, name_some
+from fewforge.fast.shuffles import shuffled_positions
 from fewforge.features import FeatureSet
 from fewforge.methods.base import Scorer, Task
 from fewforge.utils.seeding import derive_seed
@@ -72,10 +71,10 @@ class EpisodeSampler:
         task = self.task
         size = min(self.batch_size, task.episodes - index * self.batch_size)
         rng = np.random.default_rng(derive_seed(task.seed, "episodes", task.way, task.shot, index))
-        classes = _shuffled_indices(rng, np.full(size, len(self.counts)), len(self.counts), task.way)
+        classes = shuffled_positions(rng, np.full(size, len(self.counts)), len(self.counts), task.way)
         most = self.rows.shape[1]
         drawn = most if task.queries is None or self.sources is not None else task.shot + task.queries
-        positions = _shuffled_indices(rng, self.counts[classes], most, drawn)
+        positions = shuffled_positions(rng, self.counts[classes], most, drawn)
         rows = self.rows.take(classes[..., None] * most + positions)
         support, queries = rows[..., : task.shot], rows[..., task.shot :]
         targets = np.arange(task.way).repeat(queries.shape[2])
@@ -113,47 +112,6 @@ def check_task(pool: FeatureSet, task: Task) -> None:
         )
 
 
-def score_episodes(
-    sampler: EpisodeSampler, scorers: Mapping[str, Scorer], batches: Iterable[int] | None = None
-) -> dict[str, Tensor]:
-    """Each scorer's (E, 3) accuracies on the same episodes: all of them, or those of the given batches."""
-    parts: dict[str, list[Tensor]] = {name: [] for name in scorers}
-    for index in range(len(sampler)) if batches is None else batches:
-        episodes = sampler[index]
-        for name, scorer in scorers.items():
-            parts[name].append(episodes.accuracies(scorer))
-    return {name: torch.cat(accuracies) for name, accuracies in parts.items()}
-
-
-def episode_row(method: str, task: Task, accuracies: Tensor, baseline: Tensor | None = None) -> dict[str, Any]:
-    """A results row from (E, 3) accuracies, with the paired top-1 difference from the baseline's."""
-    row: dict[str, Any] = {"method": method, "way": task.way, "shot": task.shot}
-    columns = {f"top{k}": values for k, values in zip(TOP_K, accuracies.T, strict=True)}
-    if baseline is not None:
-        columns["gain"] = accuracies[:, 0] - baseline[:, 0]
-    for key, values in columns.items():
-        row[key], row[f"{key}_ci95"] = round(values.mean().item(), 3), round(interval(values), 3)
-    return row
-
-
-def interval(values: Tensor) -> float:
-    """Half the width of the 95% interval of a mean: 1.96 standard errors."""
-    return 1.96 * values.std().item() / len(values) ** 0.5 if len(values) > 1 else 0.0
-
-
-def _shuffled_indices(rng: np.random.Generator, counts: np.ndarray, most: int, drawn: int) -> np.ndarray:
-    """For each count, the first `drawn` of `range(most)` shuffled, with positions from the count on coming last."""
-    # Sorting random keys that carry their position in the low bits is several times faster than argsort.
-    dtype: Any = np.uint32 if most <= 1024 else np.uint64
-    low_bits = dtype(2 ** (most - 1).bit_length() - 1)
-    positions = np.arange(most, dtype=dtype)
-    size = counts.size * most
-    keys = (
-        rng.bit_generator.random_raw(-(-size * positions.itemsize // 8)).view(dtype)[:size].reshape(*counts.shape, most)
-    )
-    keys &= ~low_bits
-    keys |= np.where(positions < np.arange(counts.min(), counts.max() + 1)[:, None], positions, positions | ~low_bits)[
-        counts - counts.min()
-    ]
-    keys.sort()
-    return (keys[..., :drawn] & low_bits).astype(np.int64)
+def score_episodes(sampler: EpisodeSampler, scorer: Scorer) -> Tensor:
+    """The (E, 3) accuracies of all episodes."""
+    return torch.cat([sampler[index].accuracies(scorer) for index in range(len(sampler))])

@@ -1,163 +1,204 @@
-"""One method beside its baseline, on stored features."""
+"""The one evaluator: it scores every method on the same episodes or runs."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from fewforge.backbones.class_names import name_vectors
-from fewforge.errors import InputError, name_some
-from fewforge.evaluation.episodes import EpisodeSampler, episode_row, score_episodes
-from fewforge.evaluation.leaks import classes_among, encoder_classes
-from fewforge.evaluation.runs import (
-    Run,
-    RunScore,
-    check_shots,
-    draw_run,
-    run_row,
-    runs_at_once,
-    score_runs,
-    split_mode,
-    training_record,
-)
-from fewforge.evaluation.splits import ClassSplit, choose_split
-from fewforge.features import FeatureSet, check_same_encoder
-from fewforge.methods import GENERATOR_OF, check_method, make_method
-from fewforge.methods.base import Task
+from fewforge.evaluation.episodes import EpisodeSampler
+from fewforge.evaluation.results import EpisodeRow, Row, RunRow
+from fewforge.evaluation.runs import Run, RunScore, check_shots, runs_at_once, score_runs, split_mode
+from fewforge.evaluation.trials import Trial
+from fewforge.features import FeatureSet
+from fewforge.methods.base import Method, Task
+from fewforge.utils import ranks
 from fewforge.utils.progress import progress
-from fewforge.utils.seeding import derive_seed
-from fewforge.utils.sharing import network_name
+from fewforge.utils.sharing import network_name, without_paths
 
 
-@dataclass
-class Evaluation:
-    """`by_source` is true by default, but in runs it follows the mode that the generators were trained in."""
+@dataclass(frozen=True)
+class Protocol:
+    """What is scored. A trial may have shots and ways of its own.
 
-    data: FeatureSet
-    method: str = "auto"
-    generators: Mapping[str, Any] | None = None
-    split_file: Path | None = None
-    by_source: bool | None = None
+    Attributes:
+        generalized: Runs that score seen and novel classes together, as ProtoGAN does. Otherwise, episodes.
+        ways: Classes per episode. None takes all novel classes.
+        queries: Queries per class. None takes all remaining rows.
+        by_source: Whether a query never shares its source with a shot of its class.
+    """
+
+    generalized: bool
+    shots: Sequence[int]
+    ways: Sequence[int | None] = (None,)
+    queries: int | None = None
+    episodes: int = 600
+    by_source: bool = True
     seed: int = 0
 
-    def __post_init__(self) -> None:
-        check_method(self.method, self.generators or {})
-        self.trained_on: dict[str, Any] = next((network.provenance for network in (self.generators or {}).values()), {})
-        check_same_encoder(self.trained_on.get("backbone"), self.data.backbone)
-        check_same_encoder(self.trained_on.get("text_encoder"), self.data.text_encoder)
-        if self.trained_on.get("width", self.data.width) != self.data.width:  # Pipelines leave out inner layers.
-            self.data = self.data.outputs()
-        if self.method == "auto":
-            names = name_vectors(self.data.views, self.data.classes, self.data.descriptions)
-            self.data = replace(self.data, name_vectors=names)
-        if (width := self.trained_on.get("width", self.data.width)) != self.data.width:
-            raise InputError(
-                f"The model takes {width}-wide features, but the file has {self.data.width}-wide ones. Extract again."
-            )
+    @property
+    def baseline(self) -> str:
+        return "base-balanced" if self.generalized else "image-only"
 
-    def split(self, run: int = 0) -> ClassSplit:
-        """No class that a generator trained on may be novel."""
-        own = self._generators_split()
-        known = own.base
-        if known.any() and self.split_file is None and self.data.novel is None:
-            novel, validation = own.novel & ~encoder_classes(self.data), own.validation
-            labels = self.data.labels
-            return choose_split(replace(self.data, novel=novel[labels].numpy(), validation=validation[labels].numpy()))
-        split = choose_split(self.data, self.split_file, seed=self.seed, run=run)
-        if leaked := [self.data.classes[index] for index in (known & split.novel).nonzero()[:, 0]]:
-            raise InputError(
-                f"The model comes from another class split: it trained on the novel classes {name_some(leaked)}."
-            )
-        return split
+    def tasks(self, run: Run, trials: Sequence[Trial]) -> list[Task]:
+        """The tasks of these trials. Of several ways, those past the number of novel classes are left out."""
+        novel, tasks = len(run.novel), []
+        for trial in trials:
+            ways = trial.ways or self.ways
+            for way in (novel if way is None else way for way in ways):
+                if way <= novel or len(ways) == 1:
+                    shots = trial.shots or self.shots
+                    tasks += [Task(way, shot, self.queries, self.episodes, self.seed + run.index) for shot in shots]
+        return list(dict.fromkeys(tasks))
 
-    def in_episodes(self, way: int | None, shot: int, queries: int | None, episodes: int) -> dict[str, Any]:
-        split, by_source = self.split(), self.by_source is not False
-        pool = self.data.take(self.data.rows_of(split.novel.nonzero()[:, 0]))
-        task = Task(len(pool.classes) if way is None else way, shot, queries, episodes, self.seed)
-        sampler = EpisodeSampler(pool, task, by_source)
-        methods = {
-            name: make_method(name, self.generators, derive_seed(self.seed, 0)) for name in ("image-only", self.method)
-        }
-        if self.method != "image-only" and (split.base | split.validation).any():
-            methods[self.method].learn_base(draw_run(self.data, split, 0, self.seed, by_source, 0).seen(self.data))
-        scorers = {name: method.scorer(pool, task) for name, method in methods.items()}
-        scores = score_episodes(sampler, scorers, progress(range(len(sampler)), "Episodes"))
+    def check(self, data: FeatureSet, runs: Sequence[Run], trials: Sequence[Trial]) -> None:
+        """Refuse data with too few classes, rows or sources. Its labels and groups are enough for that."""
+        if self.generalized:
+            for shot in {shot for trial in trials for shot in trial.shots or self.shots}:
+                check_shots(data, runs, shot)
+            return
+        pool = data.take(runs[0].pool())
+        for task in self.tasks(runs[0], trials):  # A first episode shows whether the shots leave a group to query.
+            EpisodeSampler(pool, replace(task, episodes=min(1, task.episodes)), self.by_source)[0]
+
+
+Cells = dict[tuple[int | None, Any], Row]
+"""Rows by their trial's position, and by their shots or task."""
+
+
+class EpisodeJob(NamedTuple):
+    """Every `shares`-th batch of a task's episodes in one run, starting with the batch `share`."""
+
+    run: Run
+    task: Task
+    share: int
+    shares: int
+
+
+class RunJob(NamedTuple):
+    """One trial, by its position, in several runs."""
+
+    trial: int
+    runs: Sequence[Run]
+
+
+class Evaluator:
+    """
+    Args:
+        build: Makes a trial's method for a run.
+    """
+
+    def __init__(
+        self,
+        data: FeatureSet,
+        runs: Sequence[Run],
+        trials: Sequence[Trial],
+        protocol: Protocol,
+        build: Callable[[Trial, Run], Method],
+    ) -> None:
+        protocol.check(data, runs, trials)
+        if any(trial.reads_names for trial in trials):
+            data = replace(data, name_vectors=name_vectors(data.views, data.classes, data.descriptions))
+        self.data, self.runs, self.trials, self.protocol, self.build = data, runs, trials, protocol, build
+        self._prepared: dict[int, list[tuple[Method, FeatureSet]]] = {}
+
+    def rows(self, shared: bool = False) -> list[Row]:
+        """One row per trial and task. If `shared`, every rank calls this, and they share out the work."""
+        usual = Trial(self.protocol.baseline)
+        baseline = self.trials.index(usual) if usual in self.trials else None
+        cells = self._run_rows(shared) if self.protocol.generalized else self._episode_rows(shared)
         rows = [
-            episode_row(name, task, own, None if name == "image-only" else scores["image-only"])
-            for name, own in scores.items()
+            row.beside(cells[baseline, task]) if trial != baseline and (baseline, task) in cells else row
+            for (trial, task), row in cells.items()
         ]
-        return self._results(rows, split, by_source, episodes=episodes, queries=queries or "all")
+        return sorted(rows, key=lambda row: (row.variant is not None, -getattr(row, "way", 0), row.shot))
 
-    def in_runs(self, shot: int, count: int) -> dict[str, Any]:
-        its = self._generators_run()
-        by_source = self.by_source is not False if its is None else self.trained_on["by_source"]
-        runs = [self._run(index, by_source, its) for index in range(count)]
-        check_shots(self.data, runs, shot)
-        scores: dict[str, list[RunScore]] = {name: [] for name in ("base-balanced", self.method)}
+    def settings(self) -> dict[str, Any]:
+        """What a reader needs in order to judge the rows."""
+        data, protocol = self.data, self.protocol
+        episodes = {} if protocol.generalized else {"episodes": protocol.episodes, "queries": protocol.queries or "all"}
+        return {
+            "seed": protocol.seed,
+            "runs": len(self.runs),
+            **episodes,
+            "split_by": split_mode(data, protocol.by_source),
+            "backbone": network_name(data.backbone) or "not recorded",
+            "preprocessing": without_paths(data.recipe),
+            "text_encoder": None if data.text is None else network_name(data.text_encoder) or "not recorded",
+            "captions": None if data.text is None else data.text.shape[1],
+            "rows": len(data),
+            "width": data.width,
+            "split": self.runs[0].split.names(data),
+        }
+
+    def _run_rows(self, shared: bool) -> Cells:
         size = runs_at_once(self.data)
-        for start in progress(range(0, count, size), "Runs"):
-            for name, own in scores.items():
-                stack = runs[start : start + size]
-                methods = [make_method(name, self.generators, derive_seed(self.seed, run.index)) for run in stack]
-                own += score_runs(self.data, stack, methods, [shot])[shot]
-        rows = [
-            run_row(name, shot, own, None if name == "base-balanced" else scores["base-balanced"])
-            for name, own in scores.items()
+        stacks = [self.runs[start : start + size] for start in range(0, len(self.runs), size)]
+        jobs = [RunJob(trial, runs) for trial in range(len(self.trials)) for runs in stacks]
+        scores: dict[tuple[int, int], list[RunScore]] = defaultdict(list)
+        for job, by_shot in zip(jobs, _work(self._score_runs, jobs, shared), strict=True):
+            for shot, own in by_shot.items():
+                scores[job.trial, shot] += own
+        return {(trial, shot): RunRow.of(self.trials[trial], shot, own) for (trial, shot), own in scores.items()}
+
+    def _score_runs(self, job: RunJob) -> dict[int, list[RunScore]]:
+        trial = self.trials[job.trial]
+        methods = [self.build(trial, run) for run in job.runs]
+        return score_runs(self.data, job.runs, methods, trial.shots or self.protocol.shots)
+
+    def _episode_rows(self, shared: bool) -> Cells:
+        shares = ranks.world_size() if shared else 1
+        jobs = [
+            EpisodeJob(run, task, share, shares)
+            for run in self.runs
+            for task in self.protocol.tasks(run, self.trials)
+            for share in range(shares)
         ]
-        return self._results(rows, runs[0].split, by_source, runs=count)
+        # The (E, 3) accuracies by trial and task, then by run, then by batch of episodes.
+        scores: dict[tuple[int, Task], dict[int, dict[int, Tensor]]] = defaultdict(lambda: defaultdict(dict))
+        for job, by_trial in zip(jobs, _work(self._score_episodes, jobs, shared), strict=True):
+            for trial, by_batch in by_trial.items():
+                scores[trial, replace(job.task, seed=0)][job.run.index] |= by_batch
+        cells: Cells = {}
+        for trial, task in sorted(scores, key=lambda key: key[0]):
+            by_run = [torch.cat([own[batch] for batch in sorted(own)]) for own in scores[trial, task].values()]
+            cells[trial, task] = EpisodeRow.of(self.trials[trial], task, by_run)
+        return cells
 
-    def _generators_split(self) -> ClassSplit:
-        base, validation = (classes_among(self.data, self.trained_on.get(key, ())) for key in ("classes", "validation"))
-        return ClassSplit(base, validation, ~base & ~validation)
-
-    def _generators_run(self) -> Run | None:
-        """The run that the generators were trained in, drawn again, or None if their training rows do not matter."""
-        record, split = self.trained_on, self._generators_split()
-        if not split.base.any():
-            return None
-        run = draw_run(self.data, split, record["run"], record["seed"], record["by_source"])
-        found = training_record(self.data, run.train[split.base[self.data.labels[run.train]]])
-        mode = split_mode(self.data, record["by_source"])
-        if not any(key and key == record.get(name) for name, key in found.items()):
-            problem = (
-                "The model's generator was trained on classes of this file, and no rows of them are known to have been "
-                "held out. Give the features that its video pipeline ran on, or leave out --generalized or --from."
-            )
-        elif self.by_source is not None and split_mode(self.data, self.by_source) != mode:
-            problem = (
-                f"The model's generator was trained on a split by {mode}, so its tests must be. Leave out --split-by."
-            )
-        else:
-            return run
-        uses_generator = self.method in GENERATOR_OF or (
-            self.method == "auto" and "contrastive" in (self.generators or {})
-        )
-        if uses_generator:
-            raise InputError(problem)
-        return None
-
-    def _run(self, index: int, by_source: bool, generators_run: Run | None) -> Run:
-        run = draw_run(self.data, self.split(index), index, self.seed, by_source)
-        if generators_run is None:
-            return run
-        # In the classes that the generators know, only the rows that they were spared are tested.
-        seen = (run.split.base | run.split.validation)[self.data.labels]
-        known = (~generators_run.split.novel)[self.data.labels]
-        rows = torch.arange(len(self.data))
-        tested = torch.where(known, torch.isin(rows, generators_run.seen_test), torch.isin(rows, run.seen_test))
-        return replace(run, train=rows[seen & ~tested], seen_test=rows[seen & tested])
-
-    def _results(
-        self, rows: list[dict[str, Any]], split: ClassSplit, by_source: bool, **protocol: Any
-    ) -> dict[str, Any]:
-        settings = {
-            "seed": self.seed,
-            **protocol,
-            "split_by": split_mode(self.data, by_source),
-            "backbone": network_name(self.data.backbone) or "not recorded",
-            "text_encoder": None if self.data.text is None else network_name(self.data.text_encoder) or "not recorded",
-            "split": split.names(self.data),
+    def _score_episodes(self, job: EpisodeJob) -> dict[int, dict[int, Tensor]]:
+        prepared = self._prepare(job.run)
+        scorers = {
+            trial: method.scorer(pool, job.task)
+            for trial, (method, pool) in enumerate(prepared)
+            if job.task in self.protocol.tasks(job.run, [self.trials[trial]])
         }
-        return {"settings": settings, "results": rows}
+        sampler = EpisodeSampler(prepared[0][1], job.task, self.protocol.by_source)
+        scores: dict[int, dict[int, Tensor]] = {trial: {} for trial in scorers}
+        for batch in range(job.share, len(sampler), job.shares):
+            episodes = sampler[batch]
+            for trial, scorer in scorers.items():
+                scores[trial][batch] = episodes.accuracies(scorer)
+        return scores
+
+    def _prepare(self, run: Run) -> list[tuple[Method, FeatureSet]]:
+        """Each trial's method after its base classes, and the novel rows with the captions that it may use."""
+        if run.index not in self._prepared:
+            pool, base, prepared = self.data.take(run.pool()), run.seen(self.data), []
+            for trial in self.trials:
+                method = self.build(trial, run)
+                if len(base):
+                    method.learn_base(base)
+                text = pool.text[:, : trial.captions] if trial.captions and pool.text is not None else None
+                prepared.append((method, pool if text is None else replace(pool, text=text)))
+            self._prepared = {run.index: prepared}
+        return self._prepared[run.index]
+
+
+def _work(score: Callable[[Any], Any], jobs: Sequence[Any], shared: bool) -> list[Any]:
+    def work(own: Sequence[Any]) -> list[Any]:
+        return [score(job) for job in (own if ranks.rank() else progress(own, "Scoring"))]
+
+    return ranks.shared_out(work, jobs) if shared else work(jobs)

@@ -1,17 +1,14 @@
 """The generalized protocol: runs that each draw a class split, test clips and shots, and their scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fewforge.errors import InputError
-from fewforge.evaluation.episodes import interval
 from fewforge.evaluation.splits import ClassSplit
 from fewforge.features import FeatureSet
 from fewforge.generators import mean_distance
@@ -19,8 +16,10 @@ from fewforge.methods.base import Head, Method
 from fewforge.utils.files import digest
 from fewforge.utils.seeding import derive_seed
 
-BY_CLASS_RUNS = 10  # As in ProtoGAN's Figure 2.
-METRICS = ("seen", "novel", "harmonic", "fsl")
+TEST_SHARE = 0.2
+MOST_RUNS_AT_ONCE = 5
+VALUES_AT_ONCE = 2**26
+ROWS_PER_PASS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +51,30 @@ class Run:
         parts = self.split.validation, self.train, self.seen_test, self.sources, *self.novel
         return digest([part.tolist() for part in parts])
 
+    def for_validation(self, data: FeatureSet) -> "Run":
+        """The run with its validation classes in the place of the novel ones."""
+        base, validation, labels = self.split.base, self.split.validation, data.labels[self.train]
+        novel = tuple(self.train[labels == label] for label in validation.nonzero()[:, 0])
+        split = ClassSplit(base, torch.zeros_like(base), validation)
+        return replace(self, split=split, train=self.train[base[labels]], novel=novel)
+
+    def head_classes(self, data: FeatureSet, with_seen: bool) -> Tensor:
+        """The data's class for each column of a classifier: any seen classes, and then the novel ones."""
+        novel = data.labels[self.shots(1)]
+        return torch.cat([data.labels[self.train].unique(), novel]) if with_seen else novel
+
+    def test_rows(self, data: FeatureSet, shot: int, with_seen: bool) -> dict[str, Tensor]:
+        """The test rows' `features`, their `labels` as columns of a classifier, and whether each is `novel`."""
+        rows = torch.cat([self.seen_test, self.novel_test(shot)]) if with_seen else self.novel_test(shot)
+        labels = data.labels[rows]
+        columns = (labels[:, None] == self.head_classes(data, with_seen)).int().argmax(1)
+        novel = {"novel": self.split.novel[labels]} if with_seen else {}
+        return {"features": data.features[rows], "labels": columns} | novel
+
+    def pool(self) -> Tensor:
+        """All rows of novel classes, in the data set's order."""
+        return torch.cat(self.novel).sort().values
+
     def shots(self, count: int) -> Tensor:
         return torch.cat([rows[:count] for rows in self.novel])
 
@@ -62,7 +85,7 @@ class Run:
 
 
 def draw_run(
-    data: FeatureSet, split: ClassSplit, index: int, seed: int, by_source: bool, test_share: float = 0.2
+    data: FeatureSet, split: ClassSplit, index: int, seed: int, by_source: bool, test_share: float = TEST_SHARE
 ) -> Run:
     """Divide the rows for run `index`, holding out `test_share` of each seen class.
 
@@ -117,16 +140,22 @@ def check_shots(data: FeatureSet, runs: Sequence[Run], shot: int) -> None:
 
 @dataclass(frozen=True)
 class RunScore:
-    """One method's accuracies in one run, in percent: `METRICS`, and each novel class's among all classes."""
+    """One method's accuracies in one run, in percent. `fsl` is among novel classes alone, and the rest among all."""
 
-    metrics: list[float]
+    seen: float
+    novel: float
+    fsl: float
     by_class: dict[str, float]
     mean_distance: float | None
+
+    @property
+    def harmonic(self) -> float:
+        return harmonic_mean(self.seen, self.novel)
 
 
 def runs_at_once(data: FeatureSet) -> int:
     """How many runs to score together, so that their copies of the features stay small."""
-    return max(1, min(5, 2**26 // data.features.numel()))
+    return max(1, min(MOST_RUNS_AT_ONCE, VALUES_AT_ONCE // data.features.numel()))
 
 
 def score_runs(
@@ -151,46 +180,27 @@ def _score_run(
     data: FeatureSet, shot: int, run: Run, joint: Head, novel_only: Head, generated: FeatureSet | None
 ) -> RunScore:
     def hits(head: Head, classes: Tensor, rows: Tensor) -> Tensor:
-        answers = [head.scores(data.features[part]).argmax(1) for part in rows.split(2048)]
+        answers = [head.scores(data.features[part]).argmax(1) for part in rows.split(ROWS_PER_PASS)]
         return classes[torch.cat(answers)] == data.labels[rows]
 
-    novel_classes, novel_test = data.labels[run.shots(1)], run.novel_test(shot)
-    classes, labels = torch.cat([data.labels[run.train].unique(), novel_classes]), data.labels[novel_test]
+    classes, novel_classes = (run.head_classes(data, with_seen) for with_seen in (True, False))
+    novel_test = run.novel_test(shot)
+    labels = data.labels[novel_test]
     novel_hits = hits(joint, classes, novel_test)
-    seen, novel = _percent(hits(joint, classes, run.seen_test)), _percent(novel_hits)
     return RunScore(
-        [seen, novel, harmonic_mean(seen, novel), _percent(hits(novel_only, novel_classes, novel_test))],
-        {str(data.classes[label]): _percent(novel_hits[labels == label]) for label in labels.unique().tolist()},
-        mean_distance(generated, data.take(novel_test)) if generated else None,
+        seen=_percent(hits(joint, classes, run.seen_test)),
+        novel=_percent(novel_hits),
+        fsl=_percent(hits(novel_only, novel_classes, novel_test)),
+        by_class={
+            str(data.classes[label]): _percent(novel_hits[labels == label]) for label in labels.unique().tolist()
+        },
+        mean_distance=mean_distance(generated, data.take(novel_test)) if generated else None,
     )
 
 
 def harmonic_mean(seen: float, novel: float) -> float:
     """ProtoGAN's Eq. 5."""
     return 2 * seen * novel / (seen + novel) if seen + novel else 0.0
-
-
-def run_row(
-    method: str, shot: int, scores: Sequence[RunScore], baseline: Sequence[RunScore] | None = None
-) -> dict[str, Any]:
-    """A results row over runs, with the paired difference in harmonic mean from the baseline's."""
-    row: dict[str, Any] = {"method": method, "shot": shot}
-    columns = _columns(scores)
-    for key, values in columns.items():
-        row[key], row[f"{key}_std"] = round(values.mean().item(), 3), round(values.std(correction=0).item(), 3)
-    if baseline is not None:
-        gain = columns["harmonic"] - _columns(baseline)["harmonic"]
-        row["gain"], row["gain_ci95"] = round(gain.mean().item(), 3), round(interval(gain), 3)
-    if distances := [score.mean_distance for score in scores if score.mean_distance is not None]:
-        row["mean_distance"] = round(fmean(distances), 4)
-    first = scores[:BY_CLASS_RUNS]
-    names = sorted({name for score in first for name in score.by_class})
-    row["by_class"] = {name: round(fmean(s.by_class[name] for s in first if name in s.by_class), 1) for name in names}
-    return row
-
-
-def _columns(scores: Sequence[RunScore]) -> Mapping[str, Tensor]:
-    return dict(zip(METRICS, torch.tensor([score.metrics for score in scores], dtype=torch.float64).T, strict=True))
 
 
 def _percent(hits: Tensor) -> float:

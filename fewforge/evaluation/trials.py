@@ -1,52 +1,72 @@
-"""One row of an experiment: a method, and how it departs from the config's common settings."""
+"""One row of an experiment: a method, and how it departs from the experiment's common settings."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from fewforge.errors import InputError
-from fewforge.generators import FeatureGenerator
-from fewforge.methods import GENERATOR_OF, check_method, make_method
+from fewforge.methods import check_method, make_method, stage_of
 from fewforge.methods.base import Method
-from fewforge.methods.linear import Linear
-from fewforge.methods.prototypes import Prototypes
+from fewforge.utils.plugins import CONFIG_SUFFIXES, Spec, is_plugin
+
+OWN_STAGE = "stage"
 
 
 @dataclass
 class Trial:
     """
     Args:
-        method: A method's name, or any name for your own `generator`.
+        method: A method's name, class path or YAML file. With a `generator`, any name for the row.
         variant: What an ablation changes.
-        generator: Your own generator. It feeds multimodal prototypes in episodes, and the linear layer in runs.
+        generator: The `class_path` and `init_args` of your own generator or method.
         stage: The folder of a trained generator to use in place of the usual one.
         captions: How many captions of each image to use.
         pruned: Whether ProtoGAN keeps the better half of what it generates.
+        text_weight: Eq. 10's lambda, if not the experiment's.
     """
 
     method: str
     variant: str | None = None
     shots: list[int] | None = None
     ways: list[int | None] | None = None
-    generator: FeatureGenerator | None = None
+    generator: str | dict[str, Any] | None = None
     stage: str | None = None
     captions: int | None = None
     pruned: bool = True
+    text_weight: float | None = None
+
+    @property
+    def spec(self) -> Spec:
+        return self.generator or self.method
+
+    @property
+    def name(self) -> str:
+        """What the row is called in the results."""
+        if self.generator or not is_plugin(self.method):
+            return self.method
+        return Path(self.method).stem if self.method.endswith(CONFIG_SUFFIXES) else self.method.rpartition(".")[2]
+
+    @property
+    def reads_names(self) -> bool:
+        """The papers' methods do not, so they need no text encoder for the names of the classes."""
+        return self.spec == "auto" or is_plugin(self.spec)
 
     def folders(self, generators: Mapping[str, str]) -> dict[str, str]:
-        """The trained stages that this row needs."""
-        name = GENERATOR_OF.get(self.method, "contrastive" if self.method == "auto" else None)
-        folder = self.stage or generators.get(name or "")
-        return {name: folder} if name and folder and self.generator is None else {}
+        """The folders of the trained stages that this row may use, among the experiment's `generators`."""
+        if is_plugin(self.spec):
+            return dict(generators) | ({OWN_STAGE: self.stage} if self.stage else {})
+        name = stage_of(self.spec) or OWN_STAGE
+        return {name: folder} if (folder := self.stage or generators.get(name)) else {}
 
     def check(self, generators: Mapping[str, str]) -> None:
-        if self.generator is None:
-            check_method(self.method, self.folders(generators))
+        check_method(self.spec, self.folders(generators))
         if self.captions is not None and self.captions < 1:
             raise InputError("captions must be at least 1.")
 
-    def build(self, generators: Mapping[str, Any], generalized: bool, seed: int) -> Method:
-        if self.generator is None:
-            return make_method(self.method, generators, seed, self.pruned)
-        return (Linear if generalized else Prototypes)(deepcopy(self.generator), seed=seed)
+    def build(self, generators: Mapping[str, Any], in_episodes: bool, seed: int, **offered: Any) -> Method:
+        """`generators` holds the networks in `folders`."""
+        offered |= {"pruned": self.pruned} | ({} if self.text_weight is None else {"text_weight": self.text_weight})
+        if OWN_STAGE in generators:
+            offered["generator"] = generators[OWN_STAGE]
+        return make_method(self.spec, generators, seed, in_episodes, **offered)

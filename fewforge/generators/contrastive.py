@@ -1,16 +1,18 @@
 """A learned generator of features from captions, trained so that each picks out its own image among others."""
 
 from collections.abc import Collection
+from copy import deepcopy
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fewforge.errors import InputError
-from fewforge.fast.linear import fast_linear
-from fewforge.features import FeatureSet, Label, caption_mean
-from fewforge.networks.stacked import StackedLinear
-from fewforge.utils.storage import Network
+from fewforge.features import FeatureSet, Label
+from fewforge.networks.contrastive import CaptionNetwork
+from fewforge.utils.storage import Network, Part, build_part, part_record
+
+IMAGES_PER_PASS = 512
 
 
 class ContrastiveGenerator(Network):
@@ -31,34 +33,23 @@ class ContrastiveGenerator(Network):
         fold_members: bool,
         hidden: int = 512,
         reduced: int | None = None,
+        dropout: float = 0.0,
+        network: Part = None,
     ) -> None:
-        super().__init__(
-            text_width=text_width,
-            width=width,
-            held_out=held_out,
-            fold_members=fold_members,
-            hidden=hidden,
-            reduced=reduced,
-        )
-        self.members = 1 + len(held_out) * fold_members
-        self.first, self.last = (
-            StackedLinear(self.members, text_width, hidden),
-            StackedLinear(self.members, hidden, reduced or width),
-        )
+        sizes = {"text_width": text_width, "hidden": hidden, "dropout": dropout}
+        folds = {"held_out": held_out, "fold_members": fold_members}
+        super().__init__(width=width, reduced=reduced, network=part_record(network), **sizes, **folds)
+        member = build_part(network, CaptionNetwork, width=reduced or width, **sizes)
+        self.members = nn.ModuleList(deepcopy(member) for _ in range(1 + len(held_out) * fold_members))
         self.register_buffer("text_mean", torch.zeros(text_width))
         self.register_buffer("text_scale", torch.ones(()))
         self.register_buffer("unwhitening", torch.zeros(reduced or width, width))
 
-    def hidden(self, text: Tensor, member: int | None = None) -> Tensor:
-        """(B, T) captions to (members, B, hidden), or to (B, hidden) for one member."""
-        text = (text - self.text_mean) / self.text_scale
-        if member is None:
-            return (
-                F.gelu(F.linear(text, self.first.weight.flatten(0, 1), self.first.bias.flatten()))
-                .unflatten(1, (self.members, -1))
-                .transpose(0, 1)
-            )
-        return fast_linear(text, self.first.weight[member], self.first.bias[member, 0], gelu="none")
+    def forward(self, text: Tensor, member: int = 0) -> Tensor:
+        """(B, K, T) captions to one member's (B, d) output in the whitened space."""
+        present = text.any(2)
+        shares = present / present.sum(1, keepdim=True).clamp(min=1)
+        return self.members[member]((text - self.text_mean) / self.text_scale, shares)
 
     @torch.no_grad()
     def embed(self, text: Tensor, member: int = 0) -> Tensor:
@@ -67,13 +58,7 @@ class ContrastiveGenerator(Network):
             raise InputError(
                 f"The generator takes text vectors of width {len(self.text_mean)}, but these have {text.shape[2]}."
             )
-        hidden = torch.cat(
-            [
-                caption_mean(self.hidden(part.flatten(0, 1), member).unflatten(0, part.shape[:2]), part)
-                for part in text.split(512)
-            ]
-        )
-        whitened = F.linear(hidden, self.last.weight[member], self.last.bias[member, 0])
+        whitened = torch.cat([self(part, member) for part in text.split(IMAGES_PER_PASS)])
         return whitened @ self.unwhitening * text.flatten(1).any(1, keepdim=True)
 
     def generate(self, shots: FeatureSet, count: int, rng: torch.Generator) -> Tensor:

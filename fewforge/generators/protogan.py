@@ -10,8 +10,9 @@ from torch.nn import functional as F
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.networks.cptn import Pooling, PrototypeNetwork, pool, pooled_width
-from fewforge.networks.stacked import two_layers
-from fewforge.utils.storage import Network
+from fewforge.networks.layers import mlp_generator
+from fewforge.networks.protogan import mlp_decoder
+from fewforge.utils.storage import Network, Part, build_part, part_record
 
 Condition = Literal["learned", "heuristic", "sample"]
 NOISE_WIDTH = 128
@@ -41,24 +42,30 @@ class ProtoGenerator(Network):
         pooling: Pooling = "average",
         hidden: int = 1024,
         cptn: dict[str, Any] | None = None,
-        runs: int = 1,
+        generator: Part = None,
+        decoder: Part = None,
     ) -> None:
+        parts = {"generator": part_record(generator), "decoder": part_record(decoder)}
         super().__init__(
-            width=width, signed=signed, condition=condition, pooling=pooling, hidden=hidden, cptn=cptn, runs=runs
+            width=width, signed=signed, condition=condition, pooling=pooling, hidden=hidden, cptn=cptn, **parts
         )
         self.condition_width = width if condition == "sample" else pooled_width(width, pooling)
-        self.generator = two_layers(runs, self.condition_width + NOISE_WIDTH, hidden, width)
-        self.decoder = two_layers(runs, width, hidden, self.condition_width)
-        self.cptn = PrototypeNetwork(**dict[str, Any](cptn, runs=runs)) if cptn else None
-        self.register_buffer("scale", torch.ones(runs, 1, 1))
+        sizes = {"width": width, "condition_width": self.condition_width, "hidden": hidden}
+        self.generator = build_part(generator, mlp_generator, noise_width=NOISE_WIDTH, **sizes)
+        self.decoder = build_part(decoder, mlp_decoder, **sizes)
+        self.cptn = PrototypeNetwork(**cptn) if cptn else None
+        self.register_buffer("scale", torch.ones(1, 1))
 
-    def forward(self, conditions: Tensor, noise: Tensor) -> Tensor:
-        """(R, B, P) and (R, B, 128) to (R, B, D)."""
-        features = self.generator(torch.cat([conditions, noise], -1))
+    def forward(self, conditions: Tensor, rng: torch.Generator | None = None) -> Tensor:
+        """(B, P) conditions to (B, D) features, each with noise of its own."""
+        noise = torch.randn(
+            conditions.shape[-2], NOISE_WIDTH, generator=rng, device=conditions.device, dtype=conditions.dtype
+        )
+        features = self.generator(conditions, noise.expand(*conditions.shape[:-1], -1))
         return features if self.settings["signed"] else features.relu()
 
     def reconstruction_losses(self, features: Tensor, conditions: Tensor) -> Tensor:
-        """(R, B): one minus the cosine between each feature's decoding and its condition."""
+        """(B,) one minus the cosine between each feature's decoding and its condition."""
         return 1 - F.cosine_similarity(self.decoder(features).float(), conditions, dim=-1)
 
     def conditioned(self, condition: Condition, pruned: bool = True) -> "ConditionedGenerator":
@@ -73,7 +80,7 @@ class ProtoGenerator(Network):
 
 @dataclass(frozen=True)
 class ConditionedGenerator:
-    """One run's generator with a way to condition it on a novel class."""
+    """A generator with a way to condition it on a novel class."""
 
     network: ProtoGenerator
     condition: Condition
@@ -84,18 +91,18 @@ class ConditionedGenerator:
         if self.condition == "sample":
             return [as_condition(shots.features[rows]) for rows in shots.rows_by_class]
         if self.condition == "learned" and self.network.cptn is not None:
-            return list(as_condition(shots.class_means(self.network.cptn(shots.features[None])[0].float())).split(1))
+            return list(as_condition(shots.class_means(self.network.cptn(shots.features).float())).split(1))
         return list(as_condition(pool(shots.class_means(), self.network.settings["pooling"])).split(1))
 
     @torch.no_grad()
     def generate(self, shots: FeatureSet, count: int, rng: torch.Generator) -> Tensor:
-        """Make twice `count` features a class, and keep the half that the decoder reconstructs best."""
+        """Make twice `count` features per class, and keep the half that the decoder reconstructs best."""
         made = 2 * count if self.pruned else count
         by_class, kept = self.conditions(shots), []
         step = max(1, VALUES_PER_PASS // (made * max(shots.width, self.network.settings["hidden"])))
         for start in range(0, len(by_class), step):
-            conditions = torch.cat([own[torch.arange(made) % len(own)] for own in by_class[start : start + step]])[None]
-            features = self.network(conditions, torch.randn(1, conditions.shape[1], NOISE_WIDTH, generator=rng))
+            conditions = torch.cat([own[torch.arange(made) % len(own)] for own in by_class[start : start + step]])
+            features = self.network(conditions, rng)
             if self.pruned:
                 losses = self.network.reconstruction_losses(features, conditions)
                 features = prune(features.view(-1, made, shots.width), losses.view(-1, made), count)

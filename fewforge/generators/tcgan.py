@@ -1,67 +1,24 @@
-"""The text-conditional feature generator (Multimodal Prototypical Networks, Sections 3.3 and 4.2)."""
+"""A trained tcGAN as a generator of features (Multimodal Prototypical Networks, Sections 3.4 and 4.2)."""
 
-from typing import Literal
+from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet, caption_mean
-from fewforge.networks.stacked import LEAK
+from fewforge.networks.layers import LEAST_SCALE
+from fewforge.networks.tcgan import RANDOM_WIDTH, Body, CaptionToFeature
 from fewforge.utils.seeding import random_stream
-from fewforge.utils.storage import Network
+from fewforge.utils.storage import Network, Part, part_record
 
-Body = Literal["convolutions", "mlp"]
-CONDITION_WIDTH = 128
-NOISE_WIDTH = 100
-RANDOM_WIDTH = CONDITION_WIDTH + NOISE_WIDTH
 CAPTIONS_PER_PASS = 1024
 
 
-class CaptionToFeature(nn.Module):
-    """Conditioning augmentation, then noise, then the body."""
-
-    def __init__(self, text_width: int, width: int, body: Body) -> None:
-        super().__init__()
-        self.augmentation = nn.Linear(text_width, 2 * CONDITION_WIDTH)
-        layers: list[nn.Module] = [nn.Linear(RANDOM_WIDTH, 1024), nn.LeakyReLU(LEAK)]
-        if body == "convolutions":
-            layers = [nn.Linear(RANDOM_WIDTH, 64 * 2 * 2), nn.LeakyReLU(LEAK), nn.Unflatten(1, (64, 2, 2))]
-            layers += [nn.ConvTranspose2d(64, 32, 4, 2, 1), nn.LeakyReLU(LEAK)]
-            layers += [nn.ConvTranspose2d(32, 16, 4, 2, 1), nn.LeakyReLU(LEAK), nn.Flatten()]
-        self.body = nn.Sequential(*layers, nn.Linear(1024, width))
-        for layer in layers:
-            if isinstance(layer, nn.ConvTranspose2d):  # He's rule, for the 2 x 2 inputs that reach each output.
-                nn.init.uniform_(layer.weight, -(bound := (6 / (4 * layer.in_channels)) ** 0.5), bound)
-
-    def forward(self, text: Tensor, random: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """(B, T) text and (B, 228) normal values to (B, D) features, and the condition's mean and log-variance."""
-        mean, log_variance = self.augmentation(text).float().chunk(2, 1)
-        shift, noise = random.split([CONDITION_WIDTH, NOISE_WIDTH], 1)
-        condition = torch.addcmul(mean, shift, (log_variance / 2).exp())
-        return self.body(torch.cat([condition, noise], 1)), mean, log_variance
-
-
-class Discriminator(nn.Module):
-    """One trunk with three heads: real or fake, real and matching the text or not, and the class."""
-
-    def __init__(self, text_width: int, width: int, classes: int, hidden: int = 512) -> None:
-        super().__init__()
-        self.trunk = nn.Linear(width, hidden)
-        self.plain_heads = nn.Linear(hidden, 1 + classes)
-        self.on_features, self.on_text = nn.Linear(hidden, hidden // 2), nn.Linear(text_width, hidden // 2, bias=False)
-        self.match_head = nn.Linear(hidden // 2, 1)
-
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """(B, D) to (B,) unconditional logits, (B, C) class logits, and the features' input to `matches`."""
-        hidden = F.leaky_relu(self.trunk(features), LEAK)
-        logits = self.plain_heads(hidden).float()
-        return logits[:, 0], logits[:, 1:], self.on_features(hidden)
-
-    def matches(self, joint: Tensor) -> Tensor:
-        """(B,) conditional logits from the sum of the features' part and `on_text(text)`."""
-        return self.match_head(F.leaky_relu(joint, LEAK)).float()[:, 0]
+def centre_and_scale(values: Tensor, mean: Tensor, scale: Tensor) -> None:
+    """Fill two buffers with the (D,) mean of (N, D) values, and with the root of their mean variance."""
+    mean.copy_(values.mean(0))
+    scale.copy_(values.var(0).mean().sqrt().clamp(min=LEAST_SCALE))
 
 
 class TextGenerator(Network):
@@ -72,11 +29,16 @@ class TextGenerator(Network):
     feature_mean: Tensor
     feature_scale: Tensor
 
-    def __init__(self, text_width: int, width: int, body: Body = "convolutions", snapshots: int = 10) -> None:
-        super().__init__(text_width=text_width, width=width, body=body, snapshots=snapshots)
+    def __init__(
+        self, text_width: int, width: int, body: Body = "convolutions", snapshots: int = 10, generator: Part = None
+    ) -> None:
+        super().__init__(
+            text_width=text_width, width=width, body=body, snapshots=snapshots, generator=part_record(generator)
+        )
         if not 1 <= snapshots <= 1000:
             raise ValueError("snapshots must lie between 1 and 1000")
-        self.snapshots = nn.ModuleList(CaptionToFeature(text_width, width, body) for _ in range(snapshots))
+        network = CaptionToFeature(text_width, width, body, generator)
+        self.snapshots = nn.ModuleList(deepcopy(network) for _ in range(snapshots))
         for name, size in (("text", text_width), ("feature", width)):
             self.register_buffer(f"{name}_mean", torch.zeros(size))
             self.register_buffer(f"{name}_scale", torch.ones(()))
@@ -87,21 +49,18 @@ class TextGenerator(Network):
 
         The noise is fixed for each snapshot and caption position, so an image's result depends on its captions alone.
         """
-        captions = text.shape[1]
-        # Neighbouring positions get opposite noise, which cancels most of it in the mean.
-        streams = [((-1) ** position, random_stream("caption", position // 2)) for position in range(captions)]
-        random = torch.stack(
-            [sign * torch.randn(len(self.snapshots), RANDOM_WIDTH, generator=rng) for sign, rng in streams], 1
+        captions, snapshots = text.shape[1], len(self.snapshots)
+        streams = [random_stream("caption", position) for position in range(captions)]
+        random = torch.stack([torch.randn(snapshots, RANDOM_WIDTH, generator=rng) for rng in streams], 1).to(
+            text.device
         )
         means = []
         for part in text.split(max(1, CAPTIONS_PER_PASS // captions)):
-            features = sum(
-                self._sample(snapshot, part.flatten(0, 1), values.repeat(len(part), 1))
+            samples = [
+                self.sample(snapshot, part.flatten(0, 1), values.repeat(len(part), 1))
                 for snapshot, values in zip(self.snapshots, random, strict=True)
-            )
-            means.append(
-                caption_mean(torch.as_tensor(features).unflatten(0, (-1, captions)) / len(self.snapshots), part)
-            )
+            ]
+            means.append(caption_mean(torch.stack(samples).mean(0).unflatten(0, (-1, captions)), part))
         return torch.cat(means)
 
     @torch.no_grad()
@@ -113,14 +72,13 @@ class TextGenerator(Network):
                 raise InputError(f"The tcGAN generates from captions, but class {name} has none.")
             text.append(shots.text[rows][present][torch.arange(count) % int(present.sum())])
         random = torch.randn(len(text) * count, RANDOM_WIDTH, generator=rng)
-        return self._sample(self.snapshots[-1], torch.cat(text), random).unflatten(0, (-1, count))
+        return self.sample(self.snapshots[-1], torch.cat(text), random).unflatten(0, (-1, count))
 
-    def _sample(self, snapshot: nn.Module, text: Tensor, random: Tensor) -> Tensor:
+    def sample(self, network: nn.Module, text: Tensor, random: Tensor | None = None) -> Tensor:
+        """One (B, D) feature for each of (B, T) captions, both in their own units."""
         if text.shape[1] != len(self.text_mean):
             raise InputError(
                 f"The tcGAN takes text vectors of width {len(self.text_mean)}, but these have {text.shape[1]}."
             )
-        return (
-            snapshot((text - self.text_mean) / self.text_scale, random)[0].float() * self.feature_scale
-            + self.feature_mean
-        )
+        features = network((text - self.text_mean) / self.text_scale, random)[0]
+        return features.float() * self.feature_scale + self.feature_mean

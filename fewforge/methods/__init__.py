@@ -1,14 +1,28 @@
-"""Few-shot methods, by their public names."""
+"""Few-shot methods: the built-in ones by their public names, and a researcher's own by class path or config."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from fewforge.errors import InputError
 from fewforge.methods.base import Method
+from fewforge.utils.plugins import Plugin, Spec
 
-PROTOTYPE_METHODS = ("image-only", "text-only", "multimodal")
-LINEAR_METHODS = ("base", "base-balanced", "heuristic-proto", "sample-proto", "learned-proto")
-METHODS = (*PROTOTYPE_METHODS, *LINEAR_METHODS, "auto")
+PROTOTYPES = "fewforge.methods.prototypes.Prototypes"
+LINEAR = "fewforge.methods.linear.Linear"
+PROTO_LINEAR = "fewforge.methods.linear.ProtoLinear"
+METHODS = {
+    "image-only": Plugin(PROTOTYPES),
+    "text-only": Plugin(PROTOTYPES, {"use_images": False}),
+    "multimodal": Plugin(PROTOTYPES),
+    "base": Plugin(LINEAR),
+    "base-balanced": Plugin(LINEAR, {"balanced": True}),
+    "heuristic-proto": Plugin(PROTO_LINEAR, {"condition": "heuristic"}),
+    "sample-proto": Plugin(PROTO_LINEAR, {"condition": "sample"}),
+    "learned-proto": Plugin(PROTO_LINEAR, {"condition": "learned"}),
+    "auto": Plugin("fewforge.methods.auto.Auto"),
+}
+# The trained stage that a method cannot do without, and the one that it uses if there is one.
 GENERATOR_OF = {
     "text-only": "tcgan",
     "multimodal": "tcgan",
@@ -16,32 +30,47 @@ GENERATOR_OF = {
     "learned-proto": "protogan",
     "sample-proto": "protogan-sample",
 }
+OPTIONAL_GENERATOR_OF = {"auto": "contrastive"}
 
 
-def check_method(name: str, generators: Mapping[str, Any]) -> None:
-    if name not in METHODS:
-        raise InputError(f"There is no method {name!r}. Choose from {', '.join(METHODS)}.")
-    if name in GENERATOR_OF and GENERATOR_OF[name] not in generators:
+def stage_of(method: Spec) -> str | None:
+    """The name of the stage whose generator a built-in method takes."""
+    return (GENERATOR_OF | OPTIONAL_GENERATOR_OF).get(method) if isinstance(method, str) else None
+
+
+def check_method(method: Spec, generators: Mapping[str, Any]) -> None:
+    Plugin.named(method, "method", METHODS)
+    if isinstance(method, str) and method in GENERATOR_OF and GENERATOR_OF[method] not in generators:
         raise InputError(
-            f"{name} needs a trained {GENERATOR_OF[name]}. Run `pipeline`, then give its model with --from."
+            f"{method} needs a trained {GENERATOR_OF[method]}. Run `pipeline`, then give its model with --from."
         )
 
 
-def make_method(name: str, generators: Mapping[str, Any] | None = None, seed: int = 0, pruned: bool = True) -> Method:
-    """Build a method. `generators` holds trained generators under the names of their stages."""
+def make_method(
+    method: Any, generators: Mapping[str, Any] | None = None, seed: int = 0, in_episodes: bool = False, **offered: Any
+) -> Method:
+    """Build a method from a name, a class path, a config or an instance.
+
+    A generator of features serves as a method too. It feeds the multimodal prototype `in_episodes`, and the linear
+    layer otherwise.
+
+    Args:
+        generators: Trained generators, under the names of their stages.
+        offered: Further arguments, for a constructor that takes them.
+    """
     generators = generators or {}
-    check_method(name, generators)
-    if name == "auto":
-        from fewforge.methods.auto import Auto
-
-        return Auto(generators.get("contrastive"))
-    generator = generators.get(GENERATOR_OF.get(name, ""))
-    if name in PROTOTYPE_METHODS:
-        from fewforge.methods.prototypes import Prototypes
-
-        return Prototypes(generator, use_images=name != "text-only", seed=seed)
-    from fewforge.methods.linear import Linear
-
-    if generator is not None:
-        generator = generator.conditioned(name.removesuffix("-proto"), pruned)
-    return Linear(generator, balanced=name == "base-balanced", seed=seed)
+    offered = {"seed": seed, "generators": generators} | offered
+    if isinstance(method, str | dict):
+        check_method(method, generators)
+        offered = {"generator": generators.get(stage_of(method) or "")} | offered
+        built = Plugin.named(method, "method", METHODS).build(**offered)
+    else:
+        built = deepcopy(method)
+    if isinstance(built, Method):
+        return built
+    if not callable(getattr(built, "generate", None)):
+        raise InputError(
+            f"{type(built).__name__} is neither a method nor a generator. Derive it from "
+            "fewforge.methods.base.Method, or give it `generate(shots, count, rng)`."
+        )
+    return Plugin(PROTOTYPES if in_episodes else LINEAR).build(**offered | {"generator": built})

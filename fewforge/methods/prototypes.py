@@ -21,11 +21,11 @@ class Prototypes(Method):
     """Image-only prototypes without a generator, and text-only or multimodal ones with it.
 
     Args:
-        weight: Eq. 10's lambda.
+        text_weight: Eq. 10's lambda.
     """
 
-    def __init__(self, generator: Any = None, use_images: bool = True, weight: float = 1.0, seed: int = 0) -> None:
-        self.generator, self.use_images, self.weight, self.seed = generator, use_images, weight, seed
+    def __init__(self, generator: Any = None, use_images: bool = True, text_weight: float = 1.0, seed: int = 0) -> None:
+        self.generator, self.use_images, self.text_weight, self.seed = generator, use_images, text_weight, seed
         self._row_vectors: tuple[FeatureSet, Tensor] | None = None
 
     def learn_base(self, base: FeatureSet) -> None:
@@ -49,7 +49,7 @@ class Prototypes(Method):
 
     def blend(self, visual: Tensor, textual: Tensor) -> Tensor:
         """Eq. 10."""
-        return (visual + self.weight * textual) / (1 + self.weight) if self.use_images else textual
+        return (visual + self.text_weight * textual) / (1 + self.text_weight) if self.use_images else textual
 
     def fit(self, shots: FeatureSet, seen: FeatureSet | None = None) -> Head:
         """Eq. 2, with the cosine distance."""

@@ -1,6 +1,5 @@
 """Plots of a results file."""
 
-import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -26,7 +25,7 @@ def figures(results: dict[str, Any], items: Sequence[Item] | None) -> Iterator[t
     yield "accuracy", _accuracy(main)
     if "retrieval" in analysis and items:
         yield "multimodal-figure-3", _prototypes_and_retrieval(analysis, items)
-    if any(re.fullmatch(r"\d+ captions?", row.get("variant", "")) for row in rows):
+    if any("captions" in row for row in rows):
         yield "multimodal-figure-4", _gain_by_captions(rows, main, results["settings"]["captions"])
     if "gain_by_shift" in analysis:
         figure, axes = _plot("Rank of the prototype's shift, largest first", "Top-5 gain of its class (points)")
@@ -72,8 +71,8 @@ def _gain_by_captions(rows: Rows, main: Rows, most: int) -> Figure:
     baseline = {row["shot"]: row["top5"] for row in main if row["method"] == "image-only"}
     curves: dict[int, dict[int, float]] = defaultdict(dict)
     for row in rows:
-        if match := re.fullmatch(r"(\d+) captions?", row.get("variant", "")):
-            curves[row["shot"]][min(most, int(match[1]))] = row["top5"]
+        if "captions" in row:
+            curves[row["shot"]][min(most, row["captions"])] = row["top5"]
     for row in main:
         if row["method"] == "multimodal" and row["shot"] in curves:
             curves[row["shot"]][most] = row["top5"]

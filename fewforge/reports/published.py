@@ -62,7 +62,10 @@ def paper_tables(dataset: str | None, rows: list[dict[str, Any]]) -> list[Table]
             extra = [
                 key
                 for key in ours
-                if name in EXTRA_ROWS and key[0] in ("base-balanced", "auto") and key[2:] in tasks and not key[1]
+                if name in EXTRA_ROWS
+                and key[0] in ("base-balanced", "anchored-proto", "auto")
+                and key[2:] in tasks
+                and not key[1]
             ]
             tables.append(_table(name, printed | {key: {} for key in extra}, ours))
     return tables

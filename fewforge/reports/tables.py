@@ -70,16 +70,24 @@ def results_table(rows: Sequence[dict[str, Any]]) -> Table:
     settings = ["way", "shot"] if episodic else ["shot"]
     metrics = ("top1", "top3", "top5") if episodic else ("seen", "novel", "harmonic", "fsl")
     columns = {metric: f"{metric}_{'ci95' if episodic else 'std'}" for metric in metrics} | {"gain": "gain_ci95"}
-    cells = [
-        [
-            row["method"] + (f" ({row['variant']})" if "variant" in row else ""),
-            *(row[key] for key in settings),
-            *(f"{row[key]:.1f} ± {row[error]:.1f}" if key in row else None for key, error in columns.items()),
-        ]
-        for row in rows
-    ]
+    cells = []
+    for row in rows:
+        figures = [_with_spread(row.get(key), row.get(spread)) for key, spread in columns.items()]
+        if episodic:  # Among five classes, top-5 accuracy is always 100.
+            figures[1:3] = [figure if row["way"] > k else None for k, figure in zip((3, 5), figures[1:3], strict=True)]
+        name = row["method"] + (f" ({row['variant']})" if "variant" in row else "")
+        cells.append([name, *(row[key] for key in settings), *figures, row.get("top1_std")])
+    header = ["method", *settings, *columns, "top1 deviation over seeds"]
+    filled = [column for column in range(len(header)) if any(own[column] is not None for own in cells)]
     gain = "top-1 over image-only" if episodic else "harmonic mean over base-balanced"
-    return Table("results", f"Accuracy in percent. Gain: {gain}, paired", ["method", *settings, *columns], cells)
+    title = f"Accuracy in percent. Gain: {gain}, paired"
+    return Table("results", title, [header[n] for n in filled], [[own[n] for n in filled] for own in cells])
+
+
+def _with_spread(value: float | None, spread: float | None) -> str | None:
+    if value is None:
+        return None
+    return f"{value:.1f}" if spread is None else f"{value:.1f} ± {spread:.1f}"
 
 
 def _latex(text: str) -> str:

@@ -19,6 +19,10 @@ def best_device() -> torch.device:
     return _chosen.get() or torch.device(next(kind for kind in DEVICE_TYPES if _device_count(kind)))
 
 
+def chosen_device() -> torch.device | None:
+    return _chosen.get()
+
+
 @contextmanager
 def using_device(name: str | torch.device | None) -> Iterator[None]:
     """Compute on this device within the block. None changes nothing."""
@@ -42,7 +46,7 @@ def named_device(name: str | torch.device) -> torch.device:
 def has_fast_bf16(device_type: str) -> bool:
     """Whether bfloat16 products run in hardware. Emulated ones are slower than float32."""
     if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     return device_type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,24 @@ from safetensors.torch import save
 from torch import nn
 
 from fewforge.errors import InputError
+from fewforge.utils import networks_version_1
 from fewforge.utils.files import written_whole
+from fewforge.utils.plugins import Plugin, Spec, reading
 from fewforge.utils.sharing import shareable_provenance
 
 FORMAT_VERSION = 2
 KINDS = {
     "HalfResNet": "fewforge.backbones.resnet",
+    "OwnEncoder": "fewforge.backbones.own_encoder",
     "TextGenerator": "fewforge.generators.tcgan",
     "PrototypeNetwork": "fewforge.networks.cptn",
     "ProtoGenerator": "fewforge.generators.protogan",
     "ContrastiveGenerator": "fewforge.generators.contrastive",
+    "FinalClassifier": "fewforge.networks.classifier",
 }
+
+Part = Spec | type[nn.Module] | nn.Module | None
+"""A network in place of the usual one: a class path or config, a class, or an instance. None keeps the usual one."""
 
 
 class Network(nn.Module):
@@ -36,6 +44,26 @@ class Network(nn.Module):
         super().__init__()
         self.settings = settings
         self.provenance: dict[str, Any] = {}
+
+
+def build_part(part: Part, usual: Callable[..., nn.Module], **sizes: Any) -> nn.Module:
+    """The `usual` network with these sizes, or a researcher's own with those that its constructor takes."""
+    if part is None:
+        return usual(**sizes)
+    if isinstance(part, nn.Module):
+        return part
+    with torch.device("cpu"):  # Even while a file loads, since it may hold tensors that no file stores.
+        network = Plugin.named(part, "network").build(**sizes)
+    if not isinstance(network, nn.Module):
+        raise InputError(f"{type(network).__name__} is to replace a network, so it must be a torch.nn.Module.")
+    return network
+
+
+def part_record(part: Part) -> dict[str, Any] | None:
+    """The plain values that stand for a part in a file. Of an instance, only its class is known."""
+    if part is None:
+        return None
+    return Plugin.named(type(part) if isinstance(part, nn.Module) else part, "network").record
 
 
 def save_network(network: Network, path: Path) -> None:
@@ -60,14 +88,18 @@ def load_network(path: Path) -> Any:
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"format version {header['format_version']} needs a newer fewforge")
-        if header["format_version"] == 1 and header["kind"] == "ContrastiveGenerator":
-            header["settings"]["fold_members"] = header["settings"].pop("understudies")
+        settings = header["settings"]
+        if header["format_version"] == 1:
+            settings, weights = networks_version_1.upgraded(header["kind"], settings, weights)
         kind = getattr(importlib.import_module(KINDS[header["kind"]]), header["kind"])
-        with torch.device("meta"):  # Sizes in the header allocate nothing until the weights agree with them.
-            network = kind(**header["settings"])
+        # Sizes in the header allocate nothing until the weights agree with them.
+        with torch.device("meta"), reading(path):
+            network = kind(**settings)
         network.load_state_dict(weights, assign=True)
         network.provenance = dict(header["provenance"])
-    except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError, ArithmeticError) as error:
+    except InputError:
+        raise
+    except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError, ArithmeticError) as error:
         raise InputError(f"{path} is not a network that fewforge saved, or is damaged: {error}") from error
     return network.requires_grad_(False).eval()
 

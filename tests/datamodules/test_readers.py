@@ -38,7 +38,7 @@ def test_a_missing_caption_file_is_named(tmp_path):
     stems = samples.write_cub(tmp_path)
     (tmp_path / "text_c10" / f"{stems[4]}.txt").unlink()
     with pytest.raises(InputError, match=stems[4]):
-        birds(tmp_path).read_folder()
+        birds(tmp_path).read()
 
 
 def test_stackgan_pickles_give_the_vectors_and_the_split(tmp_path):
@@ -85,7 +85,7 @@ def test_caffe_folders_average_their_chunks(tmp_path):
     assert rows.features.tolist() == [[2, 5], [2, 9]] * 2 and rows.sources.tolist() == [0, 0, 1, 1]
     write(tmp_path / "Biking/other/000000.fc6-1", samples.blob_bytes([1, 2, 3]))
     with pytest.raises(InputError, match="other"):
-        VideoFeatureData(path=str(tmp_path), backbone="").read_folder()
+        VideoFeatureData(path=str(tmp_path), backbone="").read()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from commands.experiments import CONFIGS
+from commands.runner.config_files import CONFIGS
 from fewforge.backbones.resnet import HalfResNet
 from fewforge.features import FeatureSet
 from tests import samples

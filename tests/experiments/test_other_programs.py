@@ -3,10 +3,10 @@
 import signal
 
 import pytest
-import yaml
 
-from commands.stage import StageCLI
-from lightning_modules.stage import TrainedStage
+from commands.runner.cli import StageCLI
+from commands.runner.saved_config import config_text
+from lightning_modules.base import Stage
 from tests.samples import results_of
 
 
@@ -19,11 +19,11 @@ def test_a_saved_config_loads_again(run, small, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("text", ["1e-3", "1.5e3", "-.5", "007", "no"])
 def test_text_in_a_saved_config_stays_text(small, tmp_path, text):
-    first = StageCLI(["fit", f"--config={small / 'gan.yaml'}", f"--name={text}", f"--data.path={text}"], wait=True)
-    (tmp_path / "config.yaml").write_text(first.config_text, encoding="utf-8")
-    again = StageCLI(["fit", f"--config={tmp_path / 'config.yaml'}"], wait=True)
-    assert again.options.name == again.datamodule.path.name == text
-    assert yaml.safe_load(again.config_text) == yaml.safe_load(first.config_text)
+    first = StageCLI(["fit", f"--config={small / 'gan.yaml'}", f"--name={text}", f"--data.path={text}"])
+    (tmp_path / "config.yaml").write_text(config_text(first.plain), encoding="utf-8")
+    again = StageCLI(["fit", f"--config={tmp_path / 'config.yaml'}"])
+    assert again.options.name == again.build("data").path.name == text
+    assert again.plain == first.plain
 
 
 @pytest.mark.parametrize("command", ["fit", "pipeline"])
@@ -38,7 +38,7 @@ def test_ctrl_c_ends_with_status_130_and_says_how_to_resume(run, small, pipeline
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(TrainedStage, "on_train_batch_start", press_in_the_second_epoch)
+            patch.setattr(Stage, "on_train_batch_start", press_in_the_second_epoch)
             assert "same command again" in run(*arguments, status=130).err
     finally:
         signal.signal(signal.SIGINT, handler)  # Lightning ignores any further Ctrl-C.

@@ -9,14 +9,15 @@ from fewforge.features import FeatureSet
 from fewforge.utils.storage import stored_provenance
 from tests import samples
 from tests.experiments.conftest import files_of, settings_of
+from tests.samples import results_of
 
 OWN_STAGE = """
 from lightning_modules.protogan import ProtoGAN
 from own_losses import weighted
 
 class OwnGAN(ProtoGAN):
-    def step_optimizer(self, optimizer, loss):
-        super().step_optimizer(optimizer, weighted(loss))
+    def update(self, optimizer, loss):
+        super().update(optimizer, weighted(loss))
 """
 
 
@@ -25,9 +26,9 @@ def fit(out, stage, *keys):
 
 
 @pytest.mark.parametrize("limit", ["1", "0.5"])
-def test_a_partial_evaluation_is_refused(run, pipeline, tmp_path, limit):
-    outcome = run(*pipeline(tmp_path, f"--trainer.limit_test_batches={limit}"), status=2)
-    assert "limit_test_batches" in outcome.err and not files_of(tmp_path)
+def test_a_limit_on_test_batches_leaves_the_results_whole(run, pipeline, finished, tmp_path, limit):
+    run(*pipeline(tmp_path, f"--trainer.limit_test_batches={limit}"))
+    assert results_of(tmp_path) == results_of(finished)
 
 
 def test_a_checkpoint_does_not_pass_for_other_settings(run, pipeline, out):

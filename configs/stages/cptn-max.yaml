@@ -1,0 +1,6 @@
+# Table 3's ablation of the CPTN.
+extends: cptn
+name: cptn-max
+model:
+  init_args:
+    pooling: max

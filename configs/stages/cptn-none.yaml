@@ -1,0 +1,6 @@
+# Table 3's ablation of the CPTN.
+extends: cptn
+name: cptn-none
+model:
+  init_args:
+    pooling: none

@@ -1,0 +1,71 @@
+# pytorch_lightning==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: 32-true
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 2
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: lightning_modules.cptn.CPTN
+  init_args:
+    pooling: average
+    hidden: 4
+    batch_size: 32
+    learning_rate: 0.005
+    weight_decay: 0.0005
+    runs_at_once: null
+data:
+  class_path: datamodules.video_features.VideoFeatureData
+  init_args:
+    split_by: source
+    path: features.npz
+    backbone: runs/demo/images/encoder/network-0.safetensors
+    split: null
+    novel_classes: 3
+    validation_classes: 0
+    runs: 2
+out: videos
+name: cptn
+wandb: null
+checkpoint_seconds: 30.0
+quick:
+  trainer.max_epochs: 2
+ckpt_path: null
+weights_only: null

@@ -1,0 +1,38 @@
+"""Ranks that share out a batch compute what one process computes on all of it."""
+
+import pytest
+import torch
+from pytorch_lightning import Callback, LightningDataModule
+
+from datamodules.loaders import Shuffle, training_loader
+from fewforge.utils.batches import Rows
+from lightning_modules import contrastive, encoder
+from tests.lightning_modules.conftest import CASES, fitted, rows
+
+
+class FirstGradient(Callback):
+    def __init__(self, path):
+        self.path = path
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        if trainer.is_global_zero:
+            weights = optimizer.param_groups[0]["params"]
+            statistics = [buffer.float().flatten() for buffer in module.buffers()]
+            torch.save([torch.cat([weight.grad.flatten() for weight in weights]), torch.cat(statistics)], self.path)
+
+
+class OneBatch(LightningDataModule):
+    def train_dataloader(self):
+        columns = torch.utils.data.default_collate(rows(0))
+        return training_loader(Rows(columns), [Shuffle(len(columns["labels"]), 0)], 1, 16, self.trainer)
+
+
+@pytest.mark.parametrize(("name", "settings"), [("encoder", {}), ("contrastive", {"dropout": 0.0})])
+def test_batch_statistics_and_pairs_span_all_ranks(name, settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(encoder, "random_crops", lambda images, *_: images.repeat(1, 1, 2, 2))
+    monkeypatch.setattr(contrastive, "random_captions", lambda batch, _: batch["text"])
+    for devices, strategy in ((1, "auto"), (2, "ddp_fork")):
+        callbacks = [FirstGradient(tmp_path / f"{devices}.pt")]
+        fitted(CASES[name](**settings), OneBatch(), devices=devices, strategy=strategy, callbacks=callbacks)
+    for one, two in zip(torch.load(tmp_path / "1.pt"), torch.load(tmp_path / "2.pt"), strict=True):
+        assert (one - two).norm() < 1e-3 * one.norm()
