@@ -1,19 +1,39 @@
-"""Results kept between commands, keyed by their input and their encoder."""
+"""Results kept between commands, keyed by their input and their encoder, within a limit on their size."""
 
+import heapq
 import logging
+import math
+import os
+import re
 import sqlite3
+import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from fewforge.utils.files import cache_folder, digest
+from fewforge.errors import InputError
+from fewforge.utils.files import DIGEST_LENGTH, cache_folder, digest
 
 log = logging.getLogger(__name__)
 
 # Raise it with any change to decoding or preprocessing.
 CACHE_VERSION = 2
 LOCK_SECONDS = 600
+LIMIT_VARIABLE, DEFAULT_GIGABYTES = "FEWFORGE_CACHE_GB", 10.0
+# A full cache shrinks to this share of its limit, so that it need not shrink again at every write.
+SHARE_AFTER_TRIM = 0.9
+USES_PER_WRITE = 4096
+# The cache's folder may be one that also holds a user's own databases.
+OWN_FILE = re.compile(rf"[0-9a-f]{{{DIGEST_LENGTH}}}\.sqlite")
+# The times of use have a table of their own, as changing a row rewrites all of it.
+TABLES = """
+CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value BLOB);
+CREATE TABLE IF NOT EXISTS uses (key TEXT PRIMARY KEY, time REAL) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS uses_by_time ON uses (time);
+CREATE TRIGGER IF NOT EXISTS forget_use AFTER DELETE ON results BEGIN DELETE FROM uses WHERE key = old.key; END;
+"""
 
 
 class Cache:
@@ -24,12 +44,13 @@ class Cache:
 
     def __init__(self, encoder: Any, wanted: bool = True) -> None:
         self.path = cache_folder() / f"{digest(CACHE_VERSION, encoder)}.sqlite"
+        self.limit = size_limit() if wanted else 0
         self.database: sqlite3.Connection | None = None
-        if wanted:
+        self._used: list[str] = []
+        if self.limit:
             with self._optional():
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                self.database = sqlite3.connect(self.path, timeout=LOCK_SECONDS)
-                self.database.execute("CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value BLOB)")
+                self.database = _connect(self.path)
 
     def __enter__(self) -> Self:
         return self
@@ -38,21 +59,40 @@ class Cache:
         self.close()
 
     def get(self, key: str) -> bytes | None:
+        row = None
         if self.database:
             with self._optional():
                 row = self.database.execute("SELECT value FROM results WHERE key = ?", (key,)).fetchone()
-                return row and row[0]
-        return None
+        if row:
+            self._used.append(key)
+        if len(self._used) >= USES_PER_WRITE:
+            with suppress(sqlite3.Error):  # A cache that is read-only still answers.
+                self._write([])
+        return row and row[0]
 
     def put(self, entries: Iterable[tuple[str, bytes]]) -> None:
         if self.database:
-            with self._optional(), self.database:
-                self.database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?)", entries)
+            with self._optional():
+                self._write(list(entries))
+                trim(self.limit)
 
     def close(self) -> None:
         if self.database:
-            self.database.close()
+            with closing(self.database), suppress(sqlite3.Error, OSError):
+                if self._used:
+                    self._write([])
+                    trim(self.limit)
         self.database = None
+
+    def _write(self, entries: list[tuple[str, bytes]]) -> None:
+        """Store the entries, and the time at which they and all that were read since the last write were used."""
+        keys, self._used, now = [*self._used, *(key for key, _ in entries)], [], time.time()
+        if self.database:
+            with self.database:
+                self.database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?)", entries)
+                self.database.executemany(
+                    "INSERT OR REPLACE INTO uses SELECT key, ? FROM results WHERE key = ?", ((now, key) for key in keys)
+                )
 
     @contextmanager
     def _optional(self) -> Iterator[None]:
@@ -69,11 +109,86 @@ def file_key(path: Path, *more: Any) -> str:
     return digest(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns, *more)
 
 
+def size_limit() -> int:
+    """In bytes, for the caches of all encoders together."""
+    text = os.environ.get(LIMIT_VARIABLE, "").strip()
+    with suppress(ValueError):
+        if 0 <= (size := 1e9 * float(text or DEFAULT_GIGABYTES)) < math.inf:
+            return round(size)
+    raise InputError(
+        f"{LIMIT_VARIABLE} is {text!r}. Set it to a number of gigabytes, such as 2.5, or to 0 for no cache."
+    )
+
+
+def trim(limit: int) -> None:
+    """If the caches take more than `limit` bytes, remove the results that have gone unused for longest."""
+    if _size(_files()) <= limit:
+        return
+    from filelock import FileLock
+
+    # Two commands that trimmed at once would each remove the whole excess.
+    with FileLock(cache_folder() / ".trim.lock"), ExitStack() as stack:
+        databases = {}
+        for path in _files():
+            with suppress(sqlite3.Error):  # A damaged one is named by the command that needs it.
+                databases[path] = _ready_to_trim(stack.enter_context(closing(_connect(path))))
+        while (size := _size(databases)) > limit:
+            if not (oldest := _oldest(databases, size - SHARE_AFTER_TRIM * limit)):
+                break
+            for path, keys in oldest.items():
+                with databases[path] as database:
+                    database.executemany("DELETE FROM results WHERE key = ?", ((key,) for key in keys))
+
+
 def purge(prefixes: Collection[str]) -> None:
     """Erase the results that start with any of these equally long texts from every encoder's cache."""
-    for path in cache_folder().glob("*.sqlite") if prefixes else ():
-        with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=LOCK_SECONDS)) as database, database:
-            database.execute("PRAGMA secure_delete = ON")
+    for path in _files() if prefixes else ():
+        with suppress(sqlite3.Error), closing(_connect(path)) as database, database:
             database.execute("CREATE TEMP TABLE gone (prefix BLOB PRIMARY KEY)")
             database.executemany("INSERT INTO gone VALUES (?)", ((prefix.encode(),) for prefix in prefixes))
             database.execute("DELETE FROM results WHERE substr(value, 1, ?) IN gone", (len(next(iter(prefixes))),))
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    # A transaction that began by reading could not wait for another writer.
+    database = sqlite3.connect(path, timeout=LOCK_SECONDS, isolation_level="IMMEDIATE")
+    try:
+        database.execute("PRAGMA secure_delete = ON")
+        if not database.execute("PRAGMA page_count").fetchone()[0]:
+            database.execute("PRAGMA auto_vacuum = FULL")  # The file shrinks as results are removed.
+        database.executescript(TABLES)
+    except sqlite3.Error:
+        database.close()
+        raise
+    return database
+
+
+def _ready_to_trim(database: sqlite3.Connection) -> sqlite3.Connection:
+    """An older cache has no times of use, so its results go first, and its file cannot yet shrink."""
+    with database:
+        database.execute("DROP TABLE IF EXISTS vectors")  # The table of release 0.1.0, which is never read.
+        database.execute("INSERT OR IGNORE INTO uses SELECT key, 0 FROM results")
+    if not database.execute("PRAGMA auto_vacuum").fetchone()[0]:
+        database.executescript("PRAGMA auto_vacuum = FULL; VACUUM")
+    return database
+
+
+def _oldest(databases: dict[Path, sqlite3.Connection], size: float) -> dict[Path, list[str]]:
+    """The keys, by file, of the least recently used results that together take `size` bytes."""
+    query = "SELECT time, length(value), key, ? FROM uses JOIN results USING (key) ORDER BY time"
+    keys = defaultdict(list)
+    with ExitStack() as stack:
+        rows = [stack.enter_context(closing(one.execute(query, (path.name,)))) for path, one in databases.items()]
+        for _, length, key, name in heapq.merge(*rows, key=lambda row: row[0]):
+            keys[cache_folder() / name].append(key)
+            if (size := size - length - len(key)) <= 0:
+                break
+    return keys
+
+
+def _files() -> list[Path]:
+    return [path for path in cache_folder().glob("*.sqlite") if OWN_FILE.fullmatch(path.name)]
+
+
+def _size(files: Iterable[Path]) -> int:
+    return sum(path.stat().st_size for path in files)
