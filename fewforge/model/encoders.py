@@ -12,7 +12,7 @@ from fewforge.backbones import DEFAULT_BACKBONE, DEFAULT_WIDTHS, FRAMES_PER_VIDE
 from fewforge.backbones.extraction import extract_features
 from fewforge.errors import InputError
 from fewforge.features import HUB_NAME, FeatureSet, View, check_same_encoder, text_view, widths_of
-from fewforge.model.locations import is_local
+from fewforge.utils.locations import is_local
 from fewforge.utils.storage import Network
 
 PROBE_SIDE, PROBE_VALUES = 64, 64
@@ -30,6 +30,8 @@ class Encoders:
         views: The parts of a row of features, once there are any.
         text_encoder: The name and revision of the network that made the caption vectors, once there are any.
         probe: Some features of a fixed picture, by which a copy of the backbone can be recognised.
+        is_bundled: Whether a saved model holds a copy of each network.
+        origins: The name and revision of each network that a bundle has copied, by the revision of the copy.
     """
 
     backbone: str | None
@@ -38,6 +40,8 @@ class Encoders:
     text_encoder: tuple[str, str | None] | None = None
     probe: list[float] | None = field(default=None, repr=False)
     opened: Backbone | None = field(default=None, repr=False)
+    is_bundled: bool = False
+    origins: dict[str, tuple[str, str]] = field(default_factory=dict)
 
     @property
     def network(self) -> Backbone:
@@ -89,7 +93,9 @@ class Encoders:
         self.views = rows.views
         if rows.recipe:
             self.recipe = rows.recipe
-            self.opened = self.opened if self.opened and self.opened.describe() == rows.recipe else None
+            if self.backbone and self.backbone != rows.backbone and is_local(self.backbone):
+                self._follow_to(self.opened or Backbone(self.backbone))
+            self.opened = self.opened if self.opened and self.opened.describe() == self.recipe else None
         # Bare rows may come from `transform`. Others must not start a download of the default networks.
         elif (
             self.backbone and not rows.backbone and (self.backbone != DEFAULT_BACKBONE or rows.width in DEFAULT_WIDTHS)
@@ -143,11 +149,27 @@ class Encoders:
                 "encoders": [entry | dict(zip(("name", "revision"), own, strict=True)) for entry, own in pairs]
             }
             backbone = "+".join(entry["name"] for entry in recipe["encoders"])
-        return Encoders(backbone, recipe, views, moved(self.text_encoder), self.probe)
+        text_encoder = moved(self.text_encoder)
+        return replace(self, backbone=backbone, recipe=recipe, views=views, text_encoder=text_encoder, opened=None)
+
+    def original(self) -> "Encoders":
+        """A bundle's networks under the names and revisions that they had before they were copied."""
+        networks = [(entry["name"], entry["revision"]) for entry in (self.recipe or {}).get("encoders", ())]
+        networks += filter(None, (self.text_encoder, *(view.text_encoder for view in self.views)))
+        origins = {name: self.origins[revision] for name, revision in networks if revision in self.origins}
+        revisions = {name: revision for name, (_, revision) in origins.items()}
+        return self.renamed(lambda name: origins[name][0] if name in origins else name, revisions)
 
     def record_probe(self) -> None:
         if self.probe is None and self.opened and self.recipe and not needs_trained_network(self.recipe):
             self.probe = _probe(self.opened).tolist()
+
+    def _follow_to(self, copy: Backbone) -> None:
+        """Look for the recipe's networks where `copy` has them, as a feature file may come from another machine."""
+        if self.recipe and _revisions(self.recipe) == [encoder.revision for encoder in copy.encoders]:
+            pairs = zip(self.recipe["encoders"], copy.encoders, strict=True)
+            names = {entry["name"]: encoder.name for entry, encoder in pairs}
+            vars(self).update(vars(self.renamed(lambda name: names.get(name, name))), opened=self.opened)
 
     def _move_to(self, copy: Backbone) -> bool:
         """Use `copy` from now on, if it gives the model's features."""
@@ -169,13 +191,18 @@ class Encoders:
         return same
 
     def _check_network(self, rows: FeatureSet) -> None:
-        if not (self.recipe and rows.recipe):
+        if self.origins and not rows.recipe:
+            check_same_encoder(self.original().backbone, rows.backbone)
+        elif not (self.recipe and rows.recipe):
             opened = self.backbone and not HUB_NAME.fullmatch(self.backbone) and rows.backbone and not self.views
             check_same_encoder(self.network.name if opened or self.opened else self.backbone, rows.backbone)
-        elif _revisions(self.recipe) != _revisions(rows.recipe):
+        elif self._original_revisions(self.recipe) != self._original_revisions(rows.recipe):
             raise InputError(
                 f"The model uses {self.backbone}, but the file's vectors come from {rows.backbone}. Extract them again."
             )
+
+    def _original_revisions(self, recipe: dict[str, Any]) -> list[str]:
+        return [self.origins[one][1] if one in self.origins else one for one in _revisions(recipe)]
 
 
 def _probe(backbone: Backbone) -> Tensor:
@@ -190,5 +217,5 @@ def _revisions(recipe: dict[str, Any]) -> list[str]:
 
 
 def _essence(recipe: dict[str, Any]) -> Any:
-    """A recipe without the names of its networks, which may be paths that differ between machines."""
-    return recipe["frames"], [entry | {"name": ""} for entry in recipe["encoders"]]
+    """A recipe without the names and revisions of its networks, which differ between copies of them."""
+    return recipe["frames"], [entry | {"name": "", "revision": ""} for entry in recipe["encoders"]]

@@ -6,7 +6,7 @@ old model or the new one, whenever the writer is stopped.
 
 import re
 import uuid
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,16 @@ from fewforge.backbones import Backbone, needs_trained_network
 from fewforge.errors import InputError
 from fewforge.methods import check_method
 from fewforge.model import version_1
+from fewforge.model.bundles import bundled, holds_only_copies, with_recipe
 from fewforge.model.contents import Contents
 from fewforge.model.encoders import Encoders
 from fewforge.model.labels import plain_labels
-from fewforge.model.locations import found_name, stored_name
 from fewforge.model.parts import check_predictor, read_predictor, read_rows, write_predictor, write_rows
 from fewforge.utils.feature_files import read_recipe, read_views
 from fewforge.utils.files import locked, read_json, write_json
+from fewforge.utils.locations import found_name, stored_name
 from fewforge.utils.storage import load_network, save_network
+from fewforge.utils.versions import writer_versions
 
 FORMAT = "fewforge-model"
 FORMAT_VERSION = 2
@@ -33,12 +35,18 @@ DAMAGE = (SafetensorError, FileNotFoundError, LookupError, TypeError, ValueError
 
 
 def write_model(folder: Path, contents: Contents, method: str, seed: int) -> None:
+    """A model that came from a bundle, or that takes the place of one, is written as a bundle."""
     check_replaceable(folder)
-    stamp, trained = uuid.uuid4().hex[:12], contents.encoders.trained_networks
     contents.encoders.record_probe()
-    encoders = contents.encoders.renamed(lambda name: stored_name(name, folder, stamp))
+    earlier = read_json(folder / MANIFEST) if is_model(folder) else {}
+    is_bundle = contents.encoders.is_bundled or earlier.get("bundle")
+    encoders = with_recipe(contents.encoders) if is_bundle else contents.encoders
+    stamp, trained = uuid.uuid4().hex[:12], encoders.trained_networks
     with locked(folder):
         try:
+            if is_bundle:
+                encoders = bundled(replace(encoders, origins=_origins(earlier) | encoders.origins), folder)
+            encoders = encoders.renamed(lambda name: stored_name(name, folder, stamp))
             for name, network in (
                 contents.generators | {f"backbone-{key}": one for key, one in trained.items()}
             ).items():
@@ -46,6 +54,7 @@ def write_model(folder: Path, contents: Contents, method: str, seed: int) -> Non
             manifest = {
                 "format": FORMAT,
                 "format_version": FORMAT_VERSION,
+                "versions": writer_versions(),
                 "stamp": stamp,
                 "classes": sorted(contents.classes),
                 "method": method,
@@ -53,6 +62,8 @@ def write_model(folder: Path, contents: Contents, method: str, seed: int) -> Non
                 "backbone": encoders.backbone,
                 "networks": encoders.recipe,
                 "probe": encoders.probe,
+                "bundle": encoders.is_bundled,
+                "origins": encoders.origins,
                 "views": [asdict(view) for view in encoders.views],
                 "text_encoder": encoders.text_encoder,
                 "descriptions": list(contents.descriptions.items()),
@@ -73,6 +84,12 @@ def write_model(folder: Path, contents: Contents, method: str, seed: int) -> Non
 
 def read_model(folder: Path) -> tuple[Contents, str, int]:
     """A model's contents, method and seed."""
+    contents, manifest = read_stored(folder)
+    return contents, manifest["method"], manifest["seed"]
+
+
+def read_stored(folder: Path, with_networks: bool = True) -> tuple[Contents, dict[str, Any]]:
+    """A model's contents and manifest. Without networks, the contents can be looked at but take no files."""
     if not is_model(folder):
         raise InputError(f"{folder} is not a fewforge model. Give the folder that `teach` or `pipeline` wrote.")
     while True:
@@ -80,9 +97,9 @@ def read_model(folder: Path) -> tuple[Contents, str, int]:
         if (version := manifest.get("format_version")) not in range(1, FORMAT_VERSION + 1):
             raise InputError(f"{folder} has format version {version}. Upgrade fewforge to read it.")
         try:
-            contents = _read_contents(folder, manifest)
+            contents = _read_contents(folder, manifest, with_networks)
             check_method(manifest["method"], contents.generators)
-            return contents, manifest["method"], int(manifest["seed"])
+            return contents, manifest | {"seed": int(manifest["seed"]), "versions": dict(manifest.get("versions", ()))}
         except DAMAGE as error:
             if read_json(folder / MANIFEST).get("stamp") != manifest.get("stamp"):
                 continue  # Another command has just replaced the model, and removed the files of the old one.
@@ -101,8 +118,9 @@ def check_replaceable(folder: Path) -> None:
     """Allow a new or empty folder, a model, or what a stopped save left."""
     if not folder.exists() or is_model(folder):
         return
-    if not folder.is_dir() or any(
-        path.name not in (".lock", ".DS_Store") and not OWN_FILE.fullmatch(path.name) for path in folder.iterdir()
+    if not folder.is_dir() or not all(
+        path.name in (".lock", ".DS_Store") or OWN_FILE.fullmatch(path.name) or holds_only_copies(path)
+        for path in folder.iterdir()
     ):
         raise InputError(f"{folder} exists and is not a fewforge model, so it is left alone. Choose another place.")
 
@@ -113,19 +131,28 @@ def _file(folder: Path, stamp: str, part: str) -> Path:
     return folder / name
 
 
-def _read_contents(folder: Path, manifest: dict[str, Any]) -> Contents:
+def _origins(manifest: dict[str, Any]) -> dict[str, tuple[str, str]]:
+    return {copy: (str(name), str(revision)) for copy, (name, revision) in manifest.get("origins", {}).items()}
+
+
+def _read_contents(folder: Path, manifest: dict[str, Any], with_networks: bool) -> Contents:
     def file(part: str) -> Path:
         return _file(folder, manifest["stamp"], part)
 
     is_version_1 = manifest["format_version"] == 1
-    if is_version_1:
+    if is_version_1 and with_networks:
         manifest = version_1.upgraded_manifest(manifest)
+    elif is_version_1:  # The migration would open the networks of a recipe, to name their views.
+        recipe = manifest["networks"] and manifest["networks"] | {"inner_layers": False}
+        manifest = version_1.upgraded_manifest(manifest | {"networks": None}) | {"networks": recipe}
     name, recipe, text_encoder = (manifest[key] for key in ("backbone", "networks", "text_encoder"))
     encoders = Encoders(name and str(name), recipe and read_recipe(recipe), read_views(manifest["views"]))
     encoders.text_encoder = text_encoder and (str(text_encoder[0]), text_encoder[1])
     encoders.probe = manifest["probe"] and [float(value) for value in manifest["probe"]]
+    encoders.is_bundled = bool(manifest.get("bundle"))
+    encoders.origins = _origins(manifest)
     encoders = encoders.renamed(lambda name: found_name(name, folder, manifest["stamp"]))
-    if name and (recipe := encoders.recipe) and needs_trained_network(recipe):
+    if with_networks and name and (recipe := encoders.recipe) and needs_trained_network(recipe):
         positions = (position for position, entry in enumerate(recipe["encoders"]) if entry["embedded"])
         encoders.opened = Backbone.from_recipe(
             recipe, {position: file(f"backbone-{position}") for position in positions}

@@ -5,7 +5,8 @@ import json
 import unicodedata
 import zipfile
 import zlib
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -14,7 +15,8 @@ import numpy as np
 
 from fewforge.errors import InputError, name_some
 from fewforge.features import FeatureSet, View, checked_column, widths_of
-from fewforge.utils.files import written_whole
+from fewforge.utils.files import digest, written_whole
+from fewforge.utils.locations import found_name, name_parts, stored_name
 
 FORMAT_VERSION = 2
 MAX_FILE_BYTES = 32 * 2**30
@@ -33,7 +35,15 @@ VERSION_1_FAMILIES = {"facebook/dinov2-small": "dinov2", "google/siglip-base-pat
 
 
 def write_feature_file(path: Path, rows: FeatureSet) -> None:
+    stamp = digest(rows.backbone, rows.text_encoder)
+
+    def without_path(name: str) -> str:
+        is_path = Path(name_parts(name)[1]).is_absolute() or (name == rows.text_encoder and Path(name).is_dir())
+        return stored_name(name, path.parent, stamp, via_root=False) if name and is_path else name
+
+    rows = _renamed(rows, without_path)
     record = {
+        "stamp": stamp,
         "views": [asdict(view) for view in rows.known_views],
         "recipe": rows.recipe,
         "descriptions": list(rows.descriptions.items()),
@@ -61,15 +71,18 @@ def read_feature_file(path: Path) -> FeatureSet:
         _check_keys(arrays)
         names = {key: " ".join(map(str, arrays[key].flat)) for key in NAMES if key in arrays}
         trained = arrays.get("trained_classes")
-        return FeatureSet.from_arrays(
+        recorded = _recorded(arrays, names.get("backbone", ""))
+        stamp = recorded.pop("stamp", None)
+        rows = FeatureSet.from_arrays(
             arrays["features"],
             _composed(arrays["labels"]),
             arrays.get("text_features"),
             trained_classes=None if trained is None else tuple(map(str, _composed(trained).flat)),
             **{key: arrays.get(key) for key in COLUMNS},
             **names,
-            **_recorded(arrays, names.get("backbone", "")),
+            **recorded,
         )
+        return _renamed(rows, lambda name: found_name(name, path.parent, stamp)) if stamp else rows
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -111,6 +124,21 @@ def caption_column(captions: Any) -> np.ndarray:
     return np.fromiter((tuple(map(str, own)) for own in captions), object)
 
 
+def _renamed(rows: FeatureSet, new_name: Callable[[str], str]) -> FeatureSet:
+    """The rows with another name for each network."""
+    views = tuple(
+        replace(view, text_encoder=view.text_encoder and (new_name(view.text_encoder[0]), view.text_encoder[1]))
+        for view in rows.known_views
+    )
+    names, recipe = rows.backbone.split("+"), rows.recipe
+    if recipe:
+        own = [str(entry["name"]) for entry in recipe["encoders"]]
+        names = own if "+".join(own) == rows.backbone else names  # A path may hold a plus.
+        recipe = recipe | {"encoders": [entry | {"name": new_name(str(entry["name"]))} for entry in recipe["encoders"]]}
+    backbone = "+".join(map(new_name, names))
+    return replace(rows, backbone=backbone, text_encoder=new_name(rows.text_encoder), known_views=views, recipe=recipe)
+
+
 def _recorded(arrays: dict[str, np.ndarray], backbone: str) -> dict[str, Any]:
     """The fields that `extract` records beside the arrays."""
     rows, width = (*arrays["features"].shape, 0, 0)[:2]
@@ -128,6 +156,7 @@ def _recorded(arrays: dict[str, np.ndarray], backbone: str) -> dict[str, Any]:
         record = json.loads(arrays["record"].tobytes())
         fields["known_views"] = read_views(record["views"]) or fields["known_views"]
         fields["recipe"] = record["recipe"] and read_recipe(record["recipe"])
+        fields["stamp"] = record.get("stamp")
         fields["descriptions"] = {label: str(text) for label, text in record["descriptions"]}
         if record["captions"] is not None:
             fields["captions"] = caption_column(record["captions"]).reshape(rows)

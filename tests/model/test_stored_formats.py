@@ -52,13 +52,19 @@ def test_a_model_keeps_all_its_parts_when_it_is_saved_again(name, tmp_path):
             torch.testing.assert_close(getattr(rows, key), stored[key], atol=0, rtol=0)
 
 
-def test_a_model_with_networks_keeps_its_recipe_and_its_words(tiny_dino, tiny_siglip, tmp_path):
+def named_model(folder, tiny_dino, tiny_siglip):
     """Its two tiny networks stood in folders, so this puts today's in their place."""
-    folder = shutil.copytree(STORED / "named-model", tmp_path / "model")
+    shutil.copytree(STORED / "named-model", folder)
     text = (folder / "model.json").read_text()
     for word, network in (("DINO", tiny_dino), ("SIGLIP", tiny_siglip)):
         text = text.replace(f"{word}_FOLDER", str(network)).replace(f"{word}_REVISION", fetch(str(network)).revision)
     (folder / "model.json").write_text(text)
+    return folder
+
+
+def test_a_model_with_networks_keeps_its_recipe_and_its_words(tiny_dino, tiny_siglip, tmp_path):
+    folder = named_model(tmp_path / "model", tiny_dino, tiny_siglip)
+    text = (folder / "model.json").read_text()
     model, pictures = Classifier.load(folder), [samples.picture(number) for number in range(3)]
     assert model.network.describe() == json.loads(text)["networks"] | {"inner_layers": False}
     assert model.transform(pictures).shape == (3, json.loads(text)["width"])
