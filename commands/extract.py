@@ -88,6 +88,8 @@ def extract_classes(arguments: argparse.Namespace, keys: list[str]) -> int:
     rows = with_notes(rows, listing, arguments.text_encoder)
     rows.save(arguments.out)
     print(f"Wrote {len(rows)} rows of {rows.width} features in {len(rows.classes)} classes to {arguments.out}")
+    if len(rows.classes) == 1:
+        print("If the sub-folder is not a class, add --unlabelled.", file=sys.stderr)
     return 0
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -29,16 +30,15 @@ class Pile:
 
 
 def is_unlabelled(root: Path) -> bool:
-    """Whether all of a folder's images and videos lie at its top, with no table that labels them."""
+    """Whether most of a folder's images and videos lie at its top, with no table that labels them."""
     if not root.is_dir():
         return False
-    found = entries(root)
-    below = (path for name, is_folder in found if is_folder for path in survey(root / name))
-    if any(isinstance(path, Path) and is_media(path) for path in below):
+    top = [root / name for name, is_folder in entries(root) if not is_folder and is_media(root / name)]
+    below = (path for path in survey(root) if isinstance(path, Path) and path.parent != root and is_media(path))
+    if len(nested := list(islice(below, len(top)))) == len(top):
         return False
-    files = [root / name for name, is_folder in found if not is_folder]
-    media = list(filter(is_media, files))
-    return bool(media) and not read_annotations(root, files, media).labels
+    files = [path for path in survey(root) if isinstance(path, Path)]
+    return not read_annotations(root, files, [*top, *nested]).labels
 
 
 def read_pile(root: Path) -> Pile:

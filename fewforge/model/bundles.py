@@ -15,10 +15,9 @@ import torch
 from fewforge.backbones import Backbone, open_encoder
 from fewforge.backbones.base import Encoder
 from fewforge.backbones.clips import TorchvisionEncoder
-from fewforge.backbones.hub import FILES
+from fewforge.backbones.hub import FILES, fetch
 from fewforge.backbones.text import HASHED, TextEncoder
 from fewforge.backbones.trained import TrainedEncoder
-from fewforge.errors import InputError
 from fewforge.features import HUB_NAME
 from fewforge.model.encoders import Encoders
 from fewforge.utils.files import digest, written_whole
@@ -83,7 +82,8 @@ def _sources(encoders: Encoders, folder: Path) -> dict[str, Source]:
     for name, revision in filter(None, (encoders.text_encoder, *(view.text_encoder for view in encoders.views))):
         # A feature file may name its text encoder in free words.
         is_network = name != HASHED and (revision or HUB_NAME.fullmatch(name) or Path(name).is_absolute())
-        if is_network and is_missing(name):
+        is_whole = name in sources and Path(name).is_dir()
+        if is_network and is_missing(name) and not is_whole:
             reader = TextEncoder(name, revision)  # This fetches the tokenizer, which pictures do not need.
             files = _model_files(name, reader.model.revision, reader.model.folder)
             source = sources.get(name, Source(reader.revision, files, is_text_only=True))
@@ -109,11 +109,10 @@ def _source(encoder: Encoder) -> Source | None:
         encoder.network  # noqa: B018  Loading it downloads its checkpoint.
         checkpoint = Path(torch.hub.get_dir(), "checkpoints", Path(encoder.url).name)
         return Source(encoder.revision, {checkpoint.name: checkpoint}, f"{encoder.architecture}:")
-    if model := getattr(encoder, "model", None):
-        return Source(encoder.revision, _model_files(model.name, model.revision, model.folder))
-    if "/" in encoder.name:
-        raise InputError(f"fewforge does not know which files {encoder.name} needs, so it cannot bundle it.")
-    return None
+    model = getattr(encoder, "model", None)
+    if model is None and (HUB_NAME.fullmatch(encoder.name) or Path(encoder.name).is_absolute()):
+        model = fetch(encoder.name, encoder.revision, images_only=True)
+    return model and Source(encoder.revision, _model_files(model.name, model.revision, model.folder))
 
 
 def _model_files(name: str, revision: str, folder: Path) -> dict[str, Path]:

@@ -93,7 +93,8 @@ class Encoders:
         self.views = rows.views
         if rows.recipe:
             self.recipe = rows.recipe
-            if self.backbone and self.backbone != rows.backbone and is_local(self.backbone):
+            is_elsewhere = self.backbone != rows.backbone and not needs_trained_network(rows.recipe)
+            if self.backbone and is_elsewhere and is_local(self.backbone):
                 self._follow_to(self.opened or Backbone(self.backbone))
             self.opened = self.opened if self.opened and self.opened.describe() == self.recipe else None
         # Bare rows may come from `transform`. Others must not start a download of the default networks.

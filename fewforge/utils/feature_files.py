@@ -16,7 +16,7 @@ import numpy as np
 from fewforge.errors import InputError, name_some
 from fewforge.features import FeatureSet, View, checked_column, widths_of
 from fewforge.utils.files import digest, written_whole
-from fewforge.utils.locations import found_name, name_parts, stored_name
+from fewforge.utils.locations import RELATIVE, found_name, name_parts, stored_name
 
 FORMAT_VERSION = 2
 MAX_FILE_BYTES = 32 * 2**30
@@ -38,8 +38,8 @@ def write_feature_file(path: Path, rows: FeatureSet) -> None:
     stamp = digest(rows.backbone, rows.text_encoder)
 
     def without_path(name: str) -> str:
-        is_path = Path(name_parts(name)[1]).is_absolute() or (name == rows.text_encoder and Path(name).is_dir())
-        return stored_name(name, path.parent, stamp, via_root=False) if name and is_path else name
+        is_path = (place := name_parts(name)[1]).startswith(RELATIVE) or Path(place).is_absolute()
+        return stored_name(name, path.parent, stamp, via_root=False) if is_path else name
 
     rows = _renamed(rows, without_path)
     record = {

@@ -55,6 +55,14 @@ def test_a_flat_folder_is_unlabelled_unless_a_table_labels_it(extract, encoder, 
     assert extract(pile)[0].classes == ["cat", "dog"]
 
 
+def test_sub_folders_are_classes_unless_most_files_lie_beside_them(extract, tmp_path):
+    draw(pile := tmp_path / "pile", "a.png", "old/b.png")
+    rows, outcome = extract(pile)
+    assert rows.classes == ["old"] and "a.png" in outcome.err and "--unlabelled" in outcome.err
+    draw(pile, "c.png")
+    assert extract(pile)[0].ids.tolist() == ["a.png", "c.png", "old/b.png"]
+
+
 def test_every_file_of_a_nested_pile_is_encoded_or_named(extract, tmp_path):
     names = ["2024/june/a.png", "2024/a.png", "test/é.png", "train/a.png", "top.png"]
     draw(pile := tmp_path / "pile", *names)

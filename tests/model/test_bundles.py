@@ -14,10 +14,12 @@ import pytest
 import torch
 from huggingface_hub import constants
 
-from fewforge import Classifier
+from fewforge import Classifier, backbones
 from fewforge.backbones import Backbone
+from fewforge.backbones.base import Encoder
 from fewforge.backbones.hub import fetch
 from fewforge.features import FeatureSet
+from fewforge.media.images import Preprocess
 from tests import samples
 from tests.backbones.test_hub import COMMIT, NAME, hub, serve_text_model  # noqa: F401
 from tests.backbones.test_timm import saved as saved_timm
@@ -143,6 +145,20 @@ def test_timm_and_torchvision_networks_go_without_the_users_other_files(ship, tm
     bundle = ship(tmp_path / "model", home)
     assert len(list(bundle.glob("networks/*"))) == 3 and not list(bundle.rglob("private*"))
     assert torch.equal(Classifier.load(bundle).transform(PICTURES), model.transform(PICTURES))
+
+
+def test_an_encoder_without_weights_and_a_network_without_its_tokenizer(ship, tiny_siglip, tmp_path, monkeypatch):
+    class Colours(Encoder):
+        name, revision, preprocess = "colours", "1", Preprocess((8, 8), 8)
+
+        def load(self):
+            return lambda pixels: pixels.mean((2, 3))
+
+    opened = backbones.open_encoder
+    monkeypatch.setattr(backbones, "open_encoder", lambda *named: Colours() if "colours" in named else opened(*named))
+    bare = shutil.copytree(tiny_siglip, tmp_path / "siglip", ignore=shutil.ignore_patterns("token*"))
+    Classifier(f"{bare}+colours").teach(PICTURES, [0, 1, 2]).save(tmp_path / "model")
+    assert Classifier.load(ship(tmp_path / "model", bare)).predict(PICTURES).tolist() == [0, 1, 2]
 
 
 def test_a_version_1_model_with_networks(ship, tiny_dino, tiny_siglip, tmp_path):
