@@ -26,7 +26,6 @@ from fewforge.media.folders import read_class_folders
 from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
 
-SHOTS = 4
 AS_THEY_ARE = "as they are"
 # The width and height of each resized copy, and its format.
 SIZES = {
@@ -45,12 +44,12 @@ def command(*words) -> list[str]:
     return printed.getvalue().splitlines()
 
 
-def draw(name: str) -> tuple[list, list[Path]]:
+def draw(name: str, shots: int) -> tuple[list, list[Path]]:
     """The items to teach, and all other files in a seeded order."""
     items, by_class, others = read_class_folders(data_folder() / "domains" / name).items, defaultdict(list), []
     for row in np.random.default_rng(0).permutation(len(items)):
         own = by_class[items[row].label]
-        own.append(items[row]) if len(own) < SHOTS else others.append(items[row].path)
+        own.append(items[row]) if len(own) < shots else others.append(items[row].path)
     return [item for own in by_class.values() for item in own], others
 
 
@@ -64,15 +63,20 @@ def resized_copies(files: list[Path], folder: Path) -> list[tuple[str, Path]]:
     return copies + [(DRAFTED, path) for _, path in copies if path.suffix == ".jpg"]
 
 
-def measure(name: str, arguments: argparse.Namespace, folder: Path) -> list[dict]:
-    """One record per asked file."""
-    taught, others = draw(name)
+def measure(names: list[str], arguments: argparse.Namespace, folder: Path) -> list[dict]:
+    """One model for the classes of these sets, and one record per asked file."""
+    draws = {name: draw(name, arguments.shots) for name in names}
+    taught = [item for items, _ in draws.values() for item in items]
     Classifier().teach([item.path for item in taught], [item.label for item in taught]).save(folder / "model")
     start = time.process_time()
-    print(name, *command("export", folder / "model", "--onnx", folder / "model.onnx"), file=sys.stderr, end=" ")
+    print(*names, *command("export", folder / "model", "--onnx", folder / "model.onnx"), file=sys.stderr, end=" ")
     print(f"in {time.process_time() - start:.0f} CPU seconds", file=sys.stderr)
-    asked = [(AS_THEY_ARE, path) for path in others[: arguments.files]]
-    asked += resized_copies(others[: arguments.resized], folder)
+    asked, sets = [], []
+    for name, (_, others) in draws.items():
+        (folder / name).mkdir()
+        asked += [(AS_THEY_ARE, path) for path in others[: arguments.files]]
+        asked += resized_copies(others[: arguments.resized], folder / name)
+        sets += [name] * (len(asked) - len(sets))
 
     lines = command(
         "classify", folder / "model", *dict.fromkeys(path for _, path in asked), "--json", "--reject", "--top=2"
@@ -83,10 +87,10 @@ def measure(name: str, arguments: argparse.Namespace, folder: Path) -> list[dict
     lines = subprocess.run([*runner, folder / "asked.json"], stdout=subprocess.PIPE, check=True).stdout.splitlines()
 
     model, records = Classifier.load(folder / "model"), []
-    model.predict(others[0])
+    model.predict(asked[0][1])
     for row, ((kind, path), theirs) in enumerate(zip(asked, map(json.loads, lines), strict=True)):
         best = ours[str(path)]["top"][0]
-        record = {"set": name, "kind": kind, "agrees": theirs["label"] == best["label"], "onnx": theirs["seconds"]}
+        record = {"set": sets[row], "kind": kind, "agrees": theirs["label"] == best["label"], "onnx": theirs["seconds"]}
         record["rejects alike"] = theirs["familiar"] == (ours[str(path)]["label"] is not None)
         record["gap"] = abs(theirs["probabilities"][model.classes_.tolist().index(best["label"])] - best["probability"])
         if row == 0 or asked[row - 1][0] != kind:
@@ -111,14 +115,15 @@ def main() -> None:
     parser.add_argument("--files", type=int, help="how many files of each set are asked; default: all")
     parser.add_argument("--resized", type=int, default=3, help="how many of them are also asked at each other size")
     parser.add_argument("--sets", nargs="+", default=SETS)
+    parser.add_argument("--shots", type=int, default=4, help="how many files per class are taught")
+    parser.add_argument("--together", action="store_true", help="teach one model for all sets, which saves exports")
     arguments, records = parser.parse_args(), []
     torch.set_num_threads(1)
-    for name in arguments.sets:
+    for names in [arguments.sets] if arguments.together else [[name] for name in arguments.sets]:
         with tempfile.TemporaryDirectory() as folder:
-            records += (own := measure(name, arguments, Path(folder)))
-        print(*summary(name, own), file=sys.stderr)
-    plain = [record for record in records if record["kind"] == AS_THEY_ARE]
-    rows = [summary(name, [record for record in plain if record["set"] == name]) for name in arguments.sets]
+            records += (own := measure(names, arguments, Path(folder)))
+        print(*summary(" ".join(names), own), file=sys.stderr)
+    rows = [summary(name, [record for record in records if record["set"] == name]) for name in arguments.sets]
     rows += [summary(kind, [one for one in records if one["kind"] == kind]) for kind in (AS_THEY_ARE, *SIZES, DRAFTED)]
     header = ["files", "asked", "same label", "same rejection", "mean gap", "largest gap", "ONNX ms", "predict ms"]
     print_table(
