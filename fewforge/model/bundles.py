@@ -110,9 +110,18 @@ def _source(encoder: Encoder) -> Source | None:
         checkpoint = Path(torch.hub.get_dir(), "checkpoints", Path(encoder.url).name)
         return Source(encoder.revision, {checkpoint.name: checkpoint}, f"{encoder.architecture}:")
     model = getattr(encoder, "model", None)
-    if model is None and (HUB_NAME.fullmatch(encoder.name) or Path(encoder.name).is_absolute()):
+    if model is None and (Path(encoder.name).is_absolute() or _was_downloaded(encoder)):
         model = fetch(encoder.name, encoder.revision, images_only=True)
     return model and Source(encoder.revision, _model_files(model.name, model.revision, model.folder))
+
+
+def _was_downloaded(encoder: Encoder) -> bool:
+    """An encoder without weights may have a name like those on the hub. One that was opened from there is cached."""
+    from huggingface_hub import try_to_load_from_cache
+
+    return bool(HUB_NAME.fullmatch(encoder.name)) and isinstance(
+        try_to_load_from_cache(encoder.name, "config.json", revision=encoder.revision), str
+    )
 
 
 def _model_files(name: str, revision: str, folder: Path) -> dict[str, Path]:

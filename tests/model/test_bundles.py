@@ -149,15 +149,17 @@ def test_timm_and_torchvision_networks_go_without_the_users_other_files(ship, tm
 
 def test_an_encoder_without_weights_and_a_network_without_its_tokenizer(ship, tiny_siglip, tmp_path, monkeypatch):
     class Colours(Encoder):
-        name, revision, preprocess = "colours", "1", Preprocess((8, 8), 8)
+        name, revision, preprocess = "plain/colours", "1", Preprocess((8, 8), 8)
 
         def load(self):
             return lambda pixels: pixels.mean((2, 3))
 
     opened = backbones.open_encoder
-    monkeypatch.setattr(backbones, "open_encoder", lambda *named: Colours() if "colours" in named else opened(*named))
+    monkeypatch.setattr(
+        backbones, "open_encoder", lambda *named: Colours() if "plain/colours" in named else opened(*named)
+    )
     bare = shutil.copytree(tiny_siglip, tmp_path / "siglip", ignore=shutil.ignore_patterns("token*"))
-    Classifier(f"{bare}+colours").teach(PICTURES, [0, 1, 2]).save(tmp_path / "model")
+    Classifier(f"{bare}+plain/colours").teach(PICTURES, [0, 1, 2]).save(tmp_path / "model")
     assert Classifier.load(ship(tmp_path / "model", bare)).predict(PICTURES).tolist() == [0, 1, 2]
 
 
