@@ -23,6 +23,8 @@ COMMANDS = {
     "score": "measure a saved model on labelled folders",
     "extract": "turn images or videos into a feature file",
     "evaluate": "score a method beside its baseline on a feature file",
+    "export": "ship a model as one ONNX file, or as a folder that needs no connection",
+    "info": "say what a model or a feature file holds, and what made it",
     "pipeline": "run all stages of an experiment",
     "reproduce": "make the tables and figures of both papers",
     "download": "fetch, check and unpack a data set",

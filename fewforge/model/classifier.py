@@ -27,6 +27,7 @@ from fewforge.model.examples import anonymous, merged, updated, without
 from fewforge.model.inputs import opened_inputs
 from fewforge.model.labels import as_known, plain_labels
 from fewforge.model.lessons import read_lesson
+from fewforge.model.onnx_export import write_onnx
 from fewforge.model.predictor import Predictor
 from fewforge.model.store import read_model, write_model
 
@@ -190,6 +191,10 @@ class Classifier:
         if self.contents.classes or self.contents.base is None:
             self._predictor()
         write_model(Path(path), self.contents, self.method, self.seed)
+
+    def export_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write one file from a picture's bytes to probabilities, which runs with onnxruntime alone."""
+        write_onnx(self, Path(path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], backbone: str | None = None) -> Self:
