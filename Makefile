@@ -16,13 +16,14 @@ KEYS = $(if $(call on,$(QUICK)),--quick) $(if $(DEVICES),--trainer.devices $(DEV
 	$(if $(PRECISION),--trainer.precision $(PRECISION)) $(if $(call on,$(WANDB)),--config wandb) $(ARGS)
 INPUTS = --data "$(DATA)" $(if $(FEATURES),--features "$(FEATURES)") $(if $(BACKBONE),--backbone "$(BACKBONE)")
 
-.PHONY: help install demo test lint stress benchmark accuracy dashboard reproduce jhmdb image-folder video-folder $(PAPER_TARGETS)
+.PHONY: help install demo test lint stress gpu benchmark accuracy dashboard reproduce jhmdb image-folder video-folder $(PAPER_TARGETS)
 
 help:
 	@echo "install     create .venv"
 	@echo "demo        run everything on synthetic data"
 	@echo "test, lint  the tests; ruff and mypy"
 	@echo "stress      kill commands at random moments, and fill their disk"
+	@echo "gpu         every module and command on the accelerator, beside the CPU"
 	@echo "benchmark   speed beside peers"
 	@echo "accuracy    accuracy beside peers, on the image sets in DATA/domains"
 	@echo "dashboard   create the W&B dashboard, with ENTITY=name"
@@ -53,6 +54,9 @@ lint: $(READY)
 
 stress: $(READY)
 	$(BIN)/python -m tests.stress
+
+gpu: $(READY)
+	$(BIN)/python -m benchmarks.devices $(ARGS)
 
 benchmark accuracy: $(READY)
 	$(BIN)/pip install --quiet --editable ".[benchmark]"

@@ -1,6 +1,8 @@
 """ProtoGAN's conditional WGAN-GP (Section 3.3)."""
 
+from collections import deque
 from copy import deepcopy
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -115,25 +117,31 @@ class ProtoGAN(GAN):
             return as_condition(self.classmates(batch["features"], batch["labels"])).to(self.dtype)
         return self.prototypes[batch["labels"]]
 
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        self._recent: deque[tuple[Tensor, Tensor]] = deque(maxlen=self.hparams["critic_steps"])
+
     def training_step(self, batch: Batch, batch_index: int) -> None:
         if (batch := self.accumulated(batch, batch_index)) is None:  # type: ignore[assignment]
             return
         generator_optimizer, critic_optimizer = self.optimizers()  # type: ignore[attr-defined]
-        real, conditions, steps = (
-            batch["features"] / self.gan.scale,
-            self.conditions(batch),
-            self.hparams["critic_steps"],
-        )
-        critic_loss = self._closed_form_critic_loss if self.closed_form else self.critic_loss
+        real, conditions = batch["features"] / self.gan.scale, self.conditions(batch)
 
-        with torch.no_grad():  # The generator stands still during the critic's steps, so one pass serves them all.
-            fakes = self.gan(conditions.tile(steps, 1)).chunk(steps, dim=-2)
-        for fake in fakes:
-            self.update(critic_optimizer, critic_loss(real, fake, conditions))
+        critic_loss = self._closed_form_critic_loss if self.closed_form else self.critic_loss
+        for inputs in self.critic_batches(real, conditions):
+            self.update(critic_optimizer, critic_loss(*inputs))
 
         with frozen(self.critic):
             generator_loss = self.generator_loss(real, self.gan(conditions), conditions, batch["labels"])
         self.update(generator_optimizer, generator_loss)
+
+    def critic_batches(self, real: Tensor, conditions: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Real features, generated ones and conditions for each critic step, from this batch and those before it."""
+        self._recent.append((real, conditions))
+        reals, all_conditions = zip(*islice(cycle(self._recent), self.hparams["critic_steps"]), strict=True)
+        with torch.no_grad():  # The generator stands still during the critic's steps, so one pass serves them all.
+            fakes = self.gan(torch.cat(all_conditions, -2)).split([rows.shape[-2] for rows in reals], -2)
+        return list(zip(reals, fakes, all_conditions, strict=True))
 
     def critic_loss(self, real: Tensor, fake: Tensor, conditions: Tensor) -> Tensor:
         """Eq. 3, for (B, D) features and (B, P) conditions."""

@@ -204,7 +204,8 @@ class ClassifierStage(StageRunner):
         if not isinstance(method := self.method(self.settings.saved_trial, run), Linear):
             return stage_trainer(self.config, self.recipe), None
         method.learn_base(base)
-        problem = method.problem(shots, base if self.data.generalized else None)
+        seen = base if self.data.generalized else None
+        problem = method.problem(shots, seen)
         provenance = self.data.provenance(run) | {"recipe": self.recipe, "key": self.key}
         member = Member(self.classifiers.module(problem), 0, provenance)
         callbacks = [
@@ -215,7 +216,7 @@ class ClassifierStage(StageRunner):
         ]
         trainer = stage_trainer(self.config, self.recipe, callbacks, checkpoint_path(self.folder, 0), validates=False)
         test = run.test_rows(self.data.features, self.settings.saved_shots, with_seen=self.data.generalized)
-        return trainer, self.classifiers.fit(member.module, problem, trainer, test)
+        return trainer, method.adjusted(self.classifiers.fit(member.module, problem, trainer, test), shots, seen)
 
     def _saved_model(self, head: Head | None) -> Classifier:
         run, trial = self.data.runs[0], self.settings.saved_trial

@@ -50,7 +50,7 @@ class FinalClassifiers:
             if test and trainer.limit_test_batches:
                 trainer.test(module, datamodule=task, verbose=False)
         network = module.export()
-        return linear_head(network) or NetworkHead(network)
+        return linear_head(network) or NetworkHead(network, torch.zeros(problem.classes))
 
     def fit_alone(self, problem: Problem, device: torch.device) -> Head:
         """The plain way to one of the evaluation's classifiers."""

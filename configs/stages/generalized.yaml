@@ -10,6 +10,8 @@ evaluation:
     - heuristic-proto
     - sample-proto
     - {method: learned-proto, shots: [1, 2, 3, 4, 5]}
+    - base-offset
+    - anchored-proto
     - auto
   shots: [1, 3, 5]
   ablations:

@@ -20,6 +20,8 @@ METHODS = {
     "heuristic-proto": Plugin(PROTO_LINEAR, {"condition": "heuristic"}),
     "sample-proto": Plugin(PROTO_LINEAR, {"condition": "sample"}),
     "learned-proto": Plugin(PROTO_LINEAR, {"condition": "learned"}),
+    "anchored-proto": Plugin("fewforge.methods.anchored.AnchoredProto"),
+    "base-offset": Plugin("fewforge.methods.anchored.OffsetLinear", {"balanced": True}),
     "auto": Plugin("fewforge.methods.auto.Auto"),
 }
 # The trained stage that a method cannot do without, and the one that it uses if there is one.
@@ -28,6 +30,7 @@ GENERATOR_OF = {
     "multimodal": "tcgan",
     "heuristic-proto": "protogan",
     "learned-proto": "protogan",
+    "anchored-proto": "protogan",
     "sample-proto": "protogan-sample",
 }
 OPTIONAL_GENERATOR_OF = {"auto": "contrastive"}

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from fewforge.fast.linear_fits import Problem, Schedule, fit_side_by_side
 from fewforge.features import FeatureSet
 from fewforge.generators import generated_set
+from fewforge.generators.anchored import AnchoredGenerator
 from fewforge.generators.protogan import Condition, ConditionedGenerator, ProtoGenerator
 from fewforge.methods.base import Head, LinearHead, Method
 from fewforge.utils.devices import best_device, fast_dtype, has_fast_bf16
@@ -24,16 +25,17 @@ class NetworkHead(Head):
     """A researcher's own network in place of the linear layer. It is scored, but a saved model cannot hold it."""
 
     network: nn.Module
+    bias: Tensor  # (C,)
 
     @torch.no_grad()
     def scores(self, features: Tensor) -> Tensor:
-        return self.network(features)
+        return self.network(features) + self.bias
 
 
 def linear_head(network: Any) -> LinearHead | None:
     """A trained `FinalClassifier` as a saved model holds it, or None if it is not the usual linear layer."""
     is_usual = type(layer := network.layers) is nn.Linear and layer.bias is not None
-    return LinearHead(layer.weight.detach() / network.scale, layer.bias.detach()) if is_usual else None
+    return LinearHead(layer.weight.detach() / network.scale, layer.bias.detach().clone()) if is_usual else None
 
 
 class Linear(Method):
@@ -67,7 +69,7 @@ class Linear(Method):
         if self.generator is None:
             return None
         if self._generated is None or self._generated[0] is not shots:
-            trained = isinstance(self.generator, ConditionedGenerator)
+            trained = isinstance(self.generator, ConditionedGenerator | AnchoredGenerator)
             with torch.autocast("cpu", enabled=trained and self.dtype == torch.bfloat16 and has_fast_bf16("cpu")):
                 self._generated = shots, generated_set(self.generator, shots, self.count, self.seed)
         return self._generated[1]
@@ -96,7 +98,11 @@ class Linear(Method):
             if number == len(jobs) or sum(problem.features.numel() for problem in stack) > VALUES_PER_STACK:
                 heads += method.solve(stack)
                 stack = []
-        return heads
+        return [method.adjusted(head, shots, seen) for head, (method, shots, seen) in zip(heads, jobs, strict=True)]
+
+    def adjusted(self, head: Head, shots: FeatureSet, seen: FeatureSet | None) -> Head:
+        """The trained layer, after any last change that a subclass makes."""
+        return head
 
     def solve(self, problems: Sequence[Problem]) -> list[Head]:
         if self.train:

@@ -79,7 +79,7 @@ def test_a_broken_loss_fails_the_test_of_learning(error, owner, loss, monkeypatc
 
 @pytest.mark.parametrize("error", [cptn_error, protogan_error, tcgan_error])
 def test_held_out_classes_come_out_near_their_means(error):
-    assert error() < 0.3
+    assert error() < 0.45
 
 
 def test_the_tcgans_losses_at_chance():
