@@ -19,6 +19,8 @@ LIGHTNING_COMMANDS = {
 }
 COMMANDS = {
     "teach": "turn class folders into a saved model",
+    "check": "find likely wrong labels, copies and outliers in class folders",
+    "suggest": "choose the unlabelled files most worth labelling next",
     "classify": "label files or folders with a saved model",
     "score": "measure a saved model on labelled folders",
     "extract": "turn images or videos into a feature file",
@@ -42,6 +44,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see `fewforge COMMAND --help`")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    if argv[:1] == ["--version"]:
+        from fewforge.utils.versions import package_version
+
+        print(f"fewforge {package_version()}")
+        return 0
     command = parser.parse_args(argv[:1] or ["--help"]).command
 
     keep_freed_memory()

@@ -2,10 +2,12 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import replace
+from functools import wraps
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -13,7 +15,7 @@ from torch import Tensor
 
 from fewforge.backbones import DEFAULT_BACKBONE, Backbone, needs_trained_network
 from fewforge.backbones.class_names import name_vectors
-from fewforge.backbones.extraction import extract_features
+from fewforge.backbones.extraction import all_or_name, extract, extract_features
 from fewforge.backbones.text import HASHED, text_revision
 from fewforge.errors import InputError, name_some
 from fewforge.features import HUB_NAME, FeatureSet, Label, caption_mean
@@ -21,16 +23,41 @@ from fewforge.methods import make_method
 from fewforge.methods.base import Method
 from fewforge.model.contents import Contents
 from fewforge.model.cross_validation import ROWS_PER_PASS
+from fewforge.model.editing import (
+    checked_renames,
+    named_examples,
+    renamed,
+    renamed_descriptions,
+    without_examples,
+)
 from fewforge.model.encoders import Encoders
 from fewforge.model.estimate import CrossValidation
 from fewforge.model.examples import anonymous, merged, updated, without
+from fewforge.model.findings import Finding, find_faults
 from fewforge.model.inputs import opened_inputs
-from fewforge.model.labels import as_known, plain_labels
+from fewforge.model.labels import as_known, one_spelling_each, plain_labels
 from fewforge.model.lessons import read_lesson
 from fewforge.model.predictor import Predictor
+from fewforge.model.rules import Rule
 from fewforge.model.store import read_model, write_model
+from fewforge.model.suggestions import Pool
+from fewforge.utils.devices import best_device, using_device
+from fewforge.utils.files import bytes_digest
 
 log = logging.getLogger(__name__)
+
+Call = TypeVar("Call", bound=Callable[..., Any])
+
+
+def on_own_device(call: Call) -> Call:
+    """Networks that open during the call open on the model's device."""
+
+    @wraps(call)
+    def placed(self: "Classifier", *arguments: Any, **keywords: Any) -> Any:
+        with using_device(self.device):
+            return call(self, *arguments, **keywords)
+
+    return cast(Call, placed)
 
 
 class Classifier:
@@ -42,13 +69,33 @@ class Classifier:
     Args:
         backbone: A pretrained network's name or folder, or several joined by `+`. None takes feature rows only.
         method: `auto`, or one of the papers' methods.
+        device: Where the networks run: `cpu`, `mps`, `cuda` or `cuda:N`. None takes the fastest at hand.
     """
 
-    def __init__(self, backbone: str | None = DEFAULT_BACKBONE, method: str = "auto", seed: int = 0) -> None:
-        self.backbone, self.method, self.seed = backbone, method, seed
-        self.contents = Contents(Encoders(backbone and os.fspath(backbone)))
+    def __init__(
+        self,
+        backbone: str | None = DEFAULT_BACKBONE,
+        method: str = "auto",
+        seed: int = 0,
+        *,
+        device: str | torch.device | None = None,
+    ) -> None:
+        self.backbone, self.method, self.seed, self.device = backbone, method, seed, device
+        self._contents: Contents | None = None
         self._learned: Method | None = None
 
+    @property
+    def contents(self) -> Contents:
+        """Made on first need, as scikit-learn wants the settings unread until then."""
+        if self._contents is None:
+            self._contents = Contents(Encoders(self.backbone and os.fspath(self.backbone)))
+        return self._contents
+
+    @contents.setter
+    def contents(self, contents: Contents) -> None:
+        self._contents = contents
+
+    @on_own_device
     def learn_base(self, x: Any, labels: Any = None, captions: Any = None, keep_classes: bool = True) -> Self:
         """Learn from related, well-filled classes, in closed form. This replaces any earlier base classes."""
         rows, _ = read_lesson(self.contents, self.method, x, labels, captions, None, is_base=True)
@@ -56,6 +103,7 @@ class Classifier:
         self._learned = self._learn()
         return self._changed()
 
+    @on_own_device
     def teach(self, x: Any, labels: Any = None, captions: Any = None, groups: Any = None) -> Self:
         """Add examples of new or known classes. One that the model already has gets its new label.
 
@@ -68,16 +116,24 @@ class Classifier:
             self.contents.examples = updated(self.contents.examples, rows)
         return self.describe(descriptions)
 
-    def fit(self, x: Any, labels: Any = None, captions: Any = None, groups: Any = None) -> Self:
-        """Like `teach`, but starts afresh. Base classes stay."""
-        self.contents.examples, self.contents.descriptions = None, {}
-        if self.contents.base is None and not self.contents.encoders.trained_networks:
-            self.contents.encoders = Encoders(self.contents.encoders.backbone)
-        return self.teach(x, labels, captions, groups)
+    def fit(self, x: Any, y: Any = None, captions: Any = None, groups: Any = None, *, labels: Any = None) -> Self:
+        """Like `teach`, but starts afresh. Base classes stay. `y` is scikit-learn's name for the labels."""
+        if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
+            from fewforge.model.scikit_learn import warn_of_column
 
+            warn_of_column()
+            y = np.asarray(y)[:, 0]
+        self.contents = self._untaught()
+        self.teach(x, labels if y is None else y, captions, groups)._predictor()
+        return self
+
+    def fit_transform(self, x: Any, y: Any) -> Tensor:
+        return self.fit(x, y).transform(x, cache=True)
+
+    @on_own_device
     def describe(self, descriptions: Mapping[Label, str]) -> Self:
         """Give classes a description, which may be empty. One without examples is then known by its words alone."""
-        labels, encoders = as_known(plain_labels(descriptions), self.contents.classes), self.contents.encoders
+        labels, encoders = one_spelling_each(plain_labels(descriptions), self.contents.classes), self.contents.encoders
         if labels and not encoders.views and encoders.backbone:
             encoders.take_on_network()
         if labels and not encoders.reads_text():
@@ -87,37 +143,47 @@ class Classifier:
                 )
             log.warning("The descriptions of %s are not used, as the backbone reads no text.", name_some(labels))
         else:
-            plain_labels([*self.contents.classes, *labels])
             self.contents.descriptions |= dict(zip(labels, descriptions.values(), strict=True))
         return self._changed()
 
     def forget(self, labels: Any) -> Self:
         """Remove classes, with all their stored features."""
         contents = self.contents
-        known = [*contents.classes, *(contents.base.classes if contents.base else ())]
+        known = contents.all_classes
         if not (gone := set(as_known(plain_labels(labels), known))):
             return self
         if unknown := gone - set(known):
             raise InputError(f"The model has no class {name_some(unknown)}. It has {name_some(contents.classes, 20)}.")
-        if (base := without(contents.base, gone)) is not contents.base:
-            contents.base, self._learned = base, None
-        contents.examples = without(contents.examples, gone)
         contents.descriptions = {label: text for label, text in contents.descriptions.items() if label not in gone}
-        return self._changed()
+        return self._edited(lambda rows: without(rows, gone))
+
+    def remove(self, x: Any) -> Self:
+        """Remove examples, given as they were taught or by their digests. A class goes with its last example."""
+        digests = named_examples(self.contents, x, self._identified)
+        return self._edited(lambda rows: without_examples(rows, digests))
+
+    def rename(self, names: Mapping[Label, Label]) -> Self:
+        """Give classes new names, all at once. Classes that end with one name are merged."""
+        renames = checked_renames(self.contents, names)
+        self.contents.descriptions = renamed_descriptions(self.contents.descriptions, renames)
+        return self._edited(lambda rows: renamed(rows, renames))
 
     def use_text_labels(self) -> Self:
         """Turn integer labels into strings, so that classes named by folders can join them."""
-        contents = self.contents
-        if all(
-            isinstance(label, str) for label in [*contents.classes, *(contents.base.classes if contents.base else ())]
-        ):
+        if all(isinstance(label, str) for label in self.contents.all_classes):
             return self
-        contents.base, contents.examples = (
-            merged([replace(rows, classes=list(map(str, rows.classes)))]) if rows else None
-            for rows in (contents.base, contents.examples)
-        )
-        contents.descriptions, self._learned = {str(label): text for label, text in contents.descriptions.items()}, None
-        return self._changed()
+        return self.rename({label: str(label) for label in self.contents.all_classes})
+
+    @property
+    def n_features_in_(self) -> int:
+        if not self.contents.encoders.width:
+            raise AttributeError("The model has no features yet.")
+        return self.contents.encoders.width
+
+    @property
+    def is_detector(self) -> bool:
+        """Whether it has one class, and so says whether a file is of that class or "none of these"."""
+        return len(self.contents.classes) == 1
 
     @property
     def classes_(self) -> np.ndarray:
@@ -145,31 +211,64 @@ class Classifier:
         return CrossValidation(self.contents.classes, held_out, digests)
 
     def predict_proba(self, x: Any) -> np.ndarray:
-        """(N, C) probabilities."""
+        """(N, C) probabilities. A detector's one column is a score, which is one half at its threshold."""
         predictor, parts = self._predictor(), self.transform(x).split(ROWS_PER_PASS)
-        return torch.cat([predictor.logits(part).double().softmax(1) for part in parts]).numpy()
+        return torch.cat([predictor.probabilities(part) for part in parts]).numpy()
 
-    def predict(self, x: Any, reject: bool = False) -> np.ndarray:
-        """(N,) labels. With `reject`, None stands for "none of these"."""
-        predictor, features = self._predictor(), self.transform(x)
-        columns = torch.cat([predictor.logits(part).argmax(1) for part in features.split(ROWS_PER_PASS)])
-        labels = self.classes_[columns.numpy()]
-        return np.where(self.is_familiar(features), labels.astype(object), np.array(None)) if reject else labels
+    def predict(
+        self,
+        x: Any,
+        reject: bool = False,
+        min_probability: float = 0.0,
+        thresholds: Mapping[Label, float] | None = None,
+    ) -> np.ndarray:
+        """(N,) labels, with None for "none of these" and for an unsure answer. `Rule` describes the arguments."""
+        self._predictor()
+        rule, features, classes = Rule(reject, min_probability, thresholds or {}), self.transform(x), self.classes_
+        familiar = self.is_familiar(features) if reject else None
+        decisions = rule.decide(classes.tolist(), self.predict_proba(features), familiar)
+        labels, withheld = classes[decisions.columns], decisions.unknown | decisions.unsure(min_probability)
+        return np.where(withheld, np.array(None), labels.astype(object)) if reject or withheld.any() else labels
 
     def is_familiar(self, x: Any) -> np.ndarray:
         """(N,) false where the answer is "none of these"."""
         predictor = self._predictor()
         return torch.cat([predictor.familiar(part) for part in self.transform(x).split(ROWS_PER_PASS)]).numpy()
 
-    def score(self, x: Any, labels: Any) -> float:
-        """The share of right answers, from 0 to 1. The label 7 matches the class "7"."""
-        answers, truths = self.predict(x).tolist(), as_known(plain_labels(labels), self.contents.classes)
+    def suggest(self, x: Any, count: int = 20) -> list[int]:
+        """The indices of up to `count` files that are most worth labelling next. Taught files are left out."""
+        pool = self.pool(count)
+        features, digests, from_files = self._identified(x)
+        pool.add(features, digests, from_files, range(len(digests)))
+        return [candidate.source for candidate in pool.choose()]
+
+    def pool(self, count: int) -> Pool[Any]:
+        """`suggest` for files that come in parts."""
+        return Pool(self.contents, self._predictor(), count)
+
+    @on_own_device
+    def check(self, most: int | None = None) -> list[Finding]:
+        """Likely wrong labels, copies and outliers among the examples, or among about `most` of them."""
+        if (examples := self.contents.examples) is None:
+            return []
+        rows = self.contents.as_taught(examples.thinned(most or len(examples)))
+        return find_faults(
+            replace(rows, name_vectors=name_vectors(rows.views, rows.classes, self.contents.descriptions))
+        )
+
+    def score(self, x: Any, y: Any = None, *, labels: Any = None) -> float:
+        """The share of right answers, from 0 to 1. The label 7 matches the class "7". `y` holds the labels."""
+        answers = self.predict(x).tolist()
+        truths: list[Any] = as_known(plain_labels(labels if y is None else y), self.contents.classes)
+        if self.is_detector:
+            truths = [truth if truth in self.contents.classes else None for truth in truths]
         if len(answers) != len(truths):
             raise InputError(f"There are {len(answers)} examples but {len(truths)} labels.")
-        if unknown := sorted(set(truths) - set(self.contents.classes)):
+        if unknown := sorted(set(truths) - {None, *self.contents.classes}):
             log.warning("The model has no class %s, so all answers for them are wrong.", name_some(unknown))
         return float(np.mean([answer == truth for answer, truth in zip(answers, truths, strict=True)]))
 
+    @on_own_device
     def transform(self, x: Any, cache: bool = False) -> Tensor:
         """(N, D) features. With `cache`, those of files are looked up in the feature cache, and kept there."""
         with opened_inputs(x) as (inputs, lasting):
@@ -178,13 +277,14 @@ class Classifier:
                 if isinstance(inputs, Tensor)
                 else extract_features(self.network, inputs, cache=cache and lasting)
             )
-        self.contents.encoders.check_width(features.shape[1])
-        return features
+        return self._of_own_width(features)
 
     @property
+    @on_own_device
     def network(self) -> Backbone:
         return self.contents.encoders.network
 
+    @on_own_device
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model's folder. It replaces an earlier model there, but nothing else."""
         if self.contents.classes or self.contents.base is None:
@@ -192,12 +292,15 @@ class Classifier:
         write_model(Path(path), self.contents, self.method, self.seed)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], backbone: str | None = None) -> Self:
+    def load(
+        cls, path: str | os.PathLike[str], backbone: str | None = None, *, device: str | torch.device | None = None
+    ) -> Self:
         """Read a model's folder. No code in it is run. `backbone` says where its networks are, if they have moved."""
-        contents, method, seed = read_model(Path(path))
-        if backbone not in (None, contents.encoders.backbone):
-            contents.encoders.change_backbone(backbone and os.fspath(backbone))
-        model = cls(contents.encoders.backbone, method, seed)
+        with using_device(device):
+            contents, method, seed = read_model(Path(path))
+            if backbone not in (None, contents.encoders.backbone):
+                contents.encoders.change_backbone(backbone and os.fspath(backbone))
+        model = cls(contents.encoders.backbone, method, seed, device=device)
         model.contents = contents
         return model
 
@@ -226,33 +329,82 @@ class Classifier:
         return model
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {"backbone": self.backbone, "method": self.method, "seed": self.seed}
+        return {"backbone": self.backbone, "method": self.method, "seed": self.seed, "device": self.device}
 
     def set_params(self, **params: Any) -> Self:
         """Change settings. A model that has features keeps its backbone, but one without a backbone may get one."""
         if unknown := params.keys() - self.get_params().keys():
             raise InputError(f"Classifier has no setting {name_some(unknown)}.")
-        if params.get("backbone", self.backbone) != self.backbone:
-            self.contents.encoders.change_backbone(params["backbone"] and os.fspath(params["backbone"]))
+        if self._contents is None:
+            vars(self).update(params)
+            return self
+        with using_device(params.get("device", self.device)):
+            if params.get("backbone", self.backbone) != self.backbone:
+                self.contents.encoders.change_backbone(params["backbone"] and os.fspath(params["backbone"]))
+            if "device" in params and (opened := self.contents.encoders.opened):
+                self.contents.encoders.opened = _moved(opened, best_device())
         if params.keys() & {"method", "seed"}:
             self._learned = None
         vars(self).update(params)
-        return self._changed() if params else self
+        return self._changed() if params.keys() - {"device"} else self
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds no pretrained weights and no rehearsal, which both come back on need."""
+        if self._contents is None:
+            return dict(vars(self))
         encoders = self.contents.encoders
         if encoders.recipe and not needs_trained_network(encoders.recipe):
             encoders = replace(encoders, opened=None)
-        return vars(self) | {"contents": replace(self.contents, encoders=encoders), "_learned": None}
+        return vars(self) | {"_contents": replace(self.contents, encoders=encoders), "_learned": None}
+
+    def __sklearn_clone__(self) -> Self:
+        """A copy without the examples. Base classes stay, as in `fit`."""
+        twin = type(self)(**self.get_params())
+        if self._contents is not None:
+            twin.contents, twin._learned = self._untaught(), self._learned
+        return twin
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, Tags, TargetTags
+        from fewforge.model.scikit_learn import tags
 
-        return Tags("classifier", TargetTags(required=True), classifier_tags=ClassifierTags())
+        return tags()
 
     def __sklearn_is_fitted__(self) -> bool:
         return bool(self.contents.classes)
+
+    @on_own_device
+    def _untaught(self) -> Contents:
+        """What stays when the model starts afresh."""
+        contents = self.contents
+        is_bound = contents.base is not None or contents.encoders.trained_networks
+        encoders = replace(contents.encoders) if is_bound else Encoders(contents.encoders.backbone)
+        return Contents(encoders, None, contents.base, contents.keep_base, {}, dict(contents.generators))
+
+    def _edited(self, change: Callable[[FeatureSet | None], FeatureSet | None]) -> Self:
+        """Change the examples and the base rows alike. What was learned from unchanged base rows stays."""
+        contents = self.contents
+        if (base := change(contents.base)) is not contents.base:
+            contents.base, self._learned = base, None
+        contents.examples = change(contents.examples)
+        return self._changed()
+
+    @on_own_device
+    def _identified(self, x: Any) -> tuple[Tensor, list[str], bool]:
+        """(N, D) features, their digests, and whether those are of files or pictures rather than of the features."""
+        with opened_inputs(x) as (inputs, lasting):
+            if isinstance(inputs, Tensor):
+                return self._of_own_width(inputs), [bytes_digest(row.tobytes()) for row in inputs.numpy()], False
+            encoded = all_or_name(extract(self.network, inputs, cache=lasting))
+        features = self._of_own_width(torch.stack([one.features for one in encoded]))
+        return features, [one.digest for one in encoded], all(isinstance(one, Path) for one in inputs)
+
+    def _of_own_width(self, features: Tensor) -> Tensor:
+        if (width := self.contents.encoders.width) not in (0, features.shape[1]):
+            raise InputError(
+                f"X has {features.shape[1]} features, but Classifier is expecting {width} features as input. "
+                f"Rows of width {features.shape[1]} come from another backbone than the model's."
+            )
+        return features
 
     def _changed(self) -> Self:
         self.contents.predictor = None
@@ -269,10 +421,13 @@ class Classifier:
         self.contents.predictor = self.contents.predictor or self._fit()
         return self.contents.predictor
 
+    @on_own_device
     def _fit(self) -> Predictor:
         contents = self.contents
         if not (classes := contents.classes):
-            raise InputError("The model has no classes yet. Call `teach` first.")
+            from fewforge.model.scikit_learn import NotFittedError
+
+            raise NotFittedError("The model has no classes yet. Call `teach` first.")
         self._learned = self._learned or self._learn()
         seen, shots = (rows and contents.as_taught(rows) for rows in contents.answerable())
         views, names = contents.encoders.views, {}
@@ -281,3 +436,12 @@ class Classifier:
         elif self.method == "auto":
             names = name_vectors(views, classes, contents.descriptions)
         return Predictor.fit(self._learned, shots, seen, classes, views, names)
+
+
+def _moved(backbone: Backbone, device: torch.device) -> Backbone:
+    """A copy whose weights load on that device when they are next needed."""
+    backbone = copy(backbone)
+    backbone.encoders = list(map(copy, backbone.encoders))
+    for encoder in backbone.encoders:
+        vars(encoder).pop("network", None)
+    return backbone.to(device)

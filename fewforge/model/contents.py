@@ -33,6 +33,11 @@ class Contents:
         return list(dict.fromkeys([*seen, *(self.examples.classes if self.examples else ()), *self.descriptions]))
 
     @property
+    def all_classes(self) -> list[Label]:
+        """`classes`, and the base classes that are no possible answers."""
+        return list(dict.fromkeys([*self.classes, *(self.base.classes if self.base else ())]))
+
+    @property
     def digests(self) -> set[str]:
         return digests_of(self.examples, self.base)
 

@@ -12,11 +12,7 @@ from fewforge.features import FeatureSet
 # With one example per class, the line lies this share of the way from the cosine between classes to 1. Measured on
 # base birds and flowers, where known and unknown files were then misjudged equally often.
 ONE_SHOT_SHARE = 0.22
-# A lone class keeps this share of its own files, as far as its examples tell.
-KEPT_SHARE = 0.9
-LONE_EXAMPLE_THRESHOLD = 0.5
 LEAST_DEVIATION = 0.01
-LEAST_LOG_DEVIATION = 0.1
 
 
 @dataclass
@@ -32,22 +28,26 @@ class Familiarity:
     means: Tensor
     threshold: Tensor
 
+    @property
+    def classes(self) -> int:
+        return len(self.means)
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
     def __call__(self, features: Tensor) -> Tensor:
         """(N, D) to (N,), false for "none of these"."""
         return (F.normalize(features[:, self.columns], dim=1) @ self.means.T >= self.threshold).any(1)
 
     @classmethod
     def fit(cls, examples: FeatureSet, groups: Tensor) -> Self:
-        """From the cosines that the examples get when their (N,) groups are held out."""
+        """From the cosines that the examples of two or more classes get when their (N,) groups are held out."""
         columns = torch.cat([torch.full((view.width,), view.part == "output") for view in examples.views])
         units = F.normalize(examples.features[:, columns], dim=1)
         sums = examples.class_means(units) * examples.counts[:, None]
         means = F.normalize(sums, dim=1)
         own = _held_out_cosines(units, sums, examples.labels, groups)
-        if len(means) == 1:
-            if own.isnan().all():  # All examples look alike, so the best guess is how they differ from each other.
-                own = _held_out_cosines(units, sums, examples.labels, torch.arange(len(units)))
-            return cls(columns, means, _lone_threshold(own[~own.isnan()]))
         if own.isnan().all():
             between = (means @ means.T).fill_diagonal_(-1).amax(1).mean()
             return cls(columns, means, between + ONE_SHOT_SHARE * (1 - between))
@@ -67,14 +67,3 @@ def _held_out_cosines(units: Tensor, sums: Tensor, labels: Tensor, groups: Tenso
     _, pairs, sizes = (labels * len(labels) + groups).unique(return_inverse=True, return_counts=True)
     rest = sums[labels] - units.new_zeros(len(sizes), units.shape[1]).index_add_(0, pairs, units)[pairs]
     return F.cosine_similarity(units, rest).masked_fill(sizes[pairs] == torch.bincount(labels)[labels], torch.nan)
-
-
-def _lone_threshold(cosines: Tensor) -> Tensor:
-    """The lower end of a prediction interval for one more cosine. Log distances are close to normal."""
-    from scipy.special import stdtrit
-
-    if len(cosines) < 2:
-        return torch.tensor(LONE_EXAMPLE_THRESHOLD)
-    logs = (1 - cosines).clamp(min=torch.finfo().eps).log()
-    deviation = logs.std().clamp(min=LEAST_LOG_DEVIATION) * (1 + 1 / len(logs)) ** 0.5
-    return 1 - (logs.mean() + float(stdtrit(len(logs) - 1, KEPT_SHARE)) * deviation).exp()

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +44,10 @@ def read_inputs(x: Any) -> Tensor | list[Any]:
         x = [x]
     if isinstance(x, Tensor):
         x = _as_array(x)
+    if hasattr(x, "toarray"):
+        raise InputError("A sparse matrix is not supported. Give x.toarray().")
     if hasattr(x, "__array__"):
-        x = np.asarray(x)
+        x = _as_numbers(np.asarray(x))
         if x.dtype.kind in "fiub" and x.ndim in (1, 2):
             return finite_floats("features", np.atleast_2d(x))
         if x.dtype.kind in "fiub" and x.ndim == 3 and is_one_image(x.shape):
@@ -75,6 +78,19 @@ def read_captions(captions: Any, rows: int) -> dict[str, Any]:
         return {"text": vectors[:, None] if vectors.ndim == 2 else vectors}
     lists = [[own] if isinstance(own, str) else own if isinstance(own, Iterable) else [] for own in captions]
     return {"captions": caption_column([str(text).strip() for text in own if str(text).strip()] for own in lists)}
+
+
+def _as_numbers(array: np.ndarray) -> np.ndarray:
+    """A table with mixed columns holds its numbers as objects. The messages use the words that scikit-learn expects."""
+    if array.dtype.kind == "c":
+        raise InputError("Complex data not supported. Give the real and imaginary parts as features of their own.")
+    if array.ndim == 2 and not array.shape[1]:
+        raise InputError(f"x has 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
+    return array.astype(float) if array.dtype.kind == "O" and array.ndim == 2 and _has_numbers(array) else array
+
+
+def _has_numbers(array: np.ndarray) -> bool:
+    return any(isinstance(value, Real) for value in array.flat)
 
 
 def _is_content(value: Any) -> bool:

@@ -8,20 +8,28 @@ import numpy as np
 
 from fewforge.errors import InputError
 from fewforge.features import Label
+from fewforge.utils.folder_names import escaped, folder_name
 
 
 def plain_labels(labels: Any) -> list[Label]:
+    if hasattr(labels, "__array__") and not isinstance(labels, Iterable):
+        labels = np.asarray(labels)
     values = [labels] if isinstance(labels, str | int | np.generic) else list(labels)
     plain = [value.item() if hasattr(value, "item") else value for value in values]
     plain = [int(value) if isinstance(value, float) and value.is_integer() else value for value in plain]
+    if any(isinstance(value, complex) for value in plain):
+        raise InputError("Complex data not supported. A model's labels must be all strings or all integers.")
+    if any(isinstance(value, float) for value in plain):
+        raise InputError("Unknown label type: labels name classes, so they cannot be continuous values, NaN or inf.")
     if not (all(isinstance(value, str) for value in plain) or all(isinstance(value, int) for value in plain)):
         raise InputError("A model's labels must be all strings or all integers.")
     return plain
 
 
 def as_known(labels: Iterable[Label], known: Sequence[Label]) -> list[Label]:
-    """Each label as the `known` class that reads the same, or else as it is."""
-    spellings = {_reading(name): name for name in known} | {name: name for name in known}
+    """Each label as the `known` class that reads the same or that is sorted into a folder of that name."""
+    spellings: dict[Label, Label] = {form(str(name)): name for form in (escaped, folder_name) for name in known}
+    spellings |= {_reading(name): name for name in known} | {name: name for name in known}
     return [spellings.get(label, spellings.get(_reading(label), label)) for label in labels]
 
 

@@ -16,12 +16,13 @@ from fewforge.backbones.extraction import all_or_name, extract, extract_copies, 
 from fewforge.backbones.text import SENTENCE_ENCODER, encode_captions, text_revision
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet, Label, check_same_encoder, checked_column, text_view
-from fewforge.media.folders import ClassFolders, Item, check_no_shared_files, known_group, read_class_folders
+from fewforge.media.folders import ClassFolders, Item, check_no_shared_files, known_group
 from fewforge.media.videos import is_video
 from fewforge.methods import GENERATOR_OF
 from fewforge.model.contents import Contents
 from fewforge.model.examples import anonymous, digests_of, with_groups_per_class
 from fewforge.model.inputs import opened_inputs, read_captions
+from fewforge.model.labelled import check_labelled, read_labelled
 from fewforge.model.labels import as_known, one_spelling_each, plain_labels
 from fewforge.utils.feature_files import caption_column
 from fewforge.utils.files import bytes_digest
@@ -38,12 +39,15 @@ def read_lesson(
     """The new rows, and the descriptions of classes. The model's encoders take on the recipe of its first rows."""
     encoders = contents.encoders
     if labels is None and isinstance(x, str | os.PathLike):
-        x = FeatureSet.load(Path(x)) if Path(x).is_file() else read_class_folders(Path(x))
+        x = read_labelled(Path(x), contents.all_classes)
     descriptions: dict[Label, str] = {}
     if isinstance(x, ClassFolders):
-        if is_base or not encoders.reads_text():
-            x.check_filled()
-        descriptions = {name: "" for name in x.empty if name not in contents.classes}
+        # A known class may have an empty folder, as when no suggested file was of that class.
+        names = map(str, as_known(x.empty, contents.classes))
+        empty = x.empty if is_base else [name for name in names if name not in map(str, contents.classes)]
+        if is_base or (empty and not encoders.reads_text()):
+            replace(x, empty=empty).check_filled()
+        descriptions = dict.fromkeys(empty, "")
         descriptions.update(x.descriptions.items())
         if not x.items:
             return None, descriptions
@@ -51,9 +55,12 @@ def read_lesson(
         labels, captions = [item.label for item in x.items], [item.captions for item in x.items]
         x = x.items
     if isinstance(x, FeatureSet):
-        rows, descriptions = with_groups_per_class(x), x.descriptions
+        rows, descriptions = with_groups_per_class(check_labelled(x)), x.descriptions
     elif labels is None:
-        raise InputError("Give a label for each example, or give a folder that holds one sub-folder per class.")
+        raise InputError(
+            "Give a label for each example, or give a folder that holds one sub-folder per class. "
+            "In scikit-learn's words, y should be a 1d array."
+        )
     else:
         rows = _encoded(contents, x, plain_labels(labels), groups, with_copies=method == "auto" and not is_base)
         rows = replace(rows, **read_captions(captions, len(rows)))

@@ -15,13 +15,17 @@ from fewforge.methods.auto.names import NameScores
 from fewforge.methods.auto.scores import KernelHead
 from fewforge.methods.auto.space import Space
 from fewforge.methods.base import CosineHead, LinearHead
+from fewforge.model.detector import Detector
 from fewforge.model.estimate import HeldOut
 from fewforge.model.familiarity import Familiarity
 from fewforge.model.predictor import Predictor
 from fewforge.utils.files import DIGEST_LENGTH, written_whole
 
 # A file can name only these, so loading it runs no code from it.
-KINDS = {kind.__name__: kind for kind in (CosineHead, LinearHead, KernelHead, Space, NameScores, Familiarity, HeldOut)}
+KINDS = {
+    kind.__name__: kind
+    for kind in (CosineHead, LinearHead, KernelHead, Space, NameScores, Familiarity, Detector, HeldOut)
+}
 
 
 def write_rows(path: Path, rows: FeatureSet | None) -> dict[str, Any] | None:
@@ -80,7 +84,7 @@ def check_predictor(predictor: Predictor, width: int, classes: int) -> None:
     """Raise ValueError unless it suits a model with so many classes and features of `width`."""
     if not all(np.isfinite(tensor.numpy()).all() for tensor in _flattened(predictor).values()):
         raise ValueError("its weights are not finite")
-    widths = {len(predictor.familiarity.columns)} if predictor.familiarity else set()
+    widths = {predictor.familiarity.width} if predictor.familiarity else set()
     lengths = {len(column) for column in vars(predictor.held_out).values()} if predictor.held_out else set()
     if sorted(predictor.order.tolist()) != list(range(classes)) or widths - {width} or len(lengths) > 1:
         raise ValueError("its classes and weights disagree")

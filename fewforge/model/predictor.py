@@ -14,6 +14,7 @@ from fewforge.methods.auto.names import NameScores
 from fewforge.methods.base import Head, Method
 from fewforge.methods.look_alikes import balanced_weights, look_alike_groups
 from fewforge.model.cross_validation import ROWS_PER_PASS, assign_folds, best_scale, held_out_logits
+from fewforge.model.detector import Detector
 from fewforge.model.estimate import HeldOut
 from fewforge.model.familiarity import Familiarity
 
@@ -29,7 +30,7 @@ class Predictor:
         head: Scores the E classes. None if there are fewer than two.
         scale: () the factor on the head's logits that best predicted the held-out examples.
         names: The cosines to the names of all classes.
-        familiarity: None if no class has examples.
+        familiarity: A detector if one class has examples, and None if none has.
         held_out: How the examples fared. None in a predictor that comes from format version 1.
         order: (C,) the column of each class in sorted order.
     """
@@ -37,7 +38,7 @@ class Predictor:
     head: Head | None
     scale: Tensor
     names: NameScores
-    familiarity: Familiarity | None
+    familiarity: Familiarity | Detector | None
     held_out: HeldOut | None
     order: Tensor
 
@@ -63,13 +64,14 @@ class Predictor:
         examples = joined(seen, shots) if seen else shots
         _check_they_differ(examples)
         groups = look_alike_groups(examples)
-        predictor.familiarity = Familiarity.fit(examples, groups)
         predictor.held_out = held_out = HeldOut(
             examples.labels, torch.full_like(groups, -1), torch.zeros(len(groups)), groups
         )
         if len(examples.classes) < 2:
+            predictor.familiarity = Detector.fit(examples, groups)
             return predictor
 
+        predictor.familiarity = Familiarity.fit(examples, groups)
         fold_of = assign_folds(examples, groups)
         logits = held_out_logits(method, shots, seen, fold_of)
         predictor.head = method.fit(shots, seen)
@@ -82,12 +84,20 @@ class Predictor:
 
     @property
     def taught_classes(self) -> int:
-        return len(self.familiarity.means) if self.familiarity else 0
+        return self.familiarity.classes if self.familiarity else 0
 
     def logits(self, features: Tensor) -> Tensor:
         """(N, D) to (N, C), with classes in sorted order."""
         logits = self.head.scores(features) if self.head else features.new_zeros(len(features), self.taught_classes)
         return self._with_named_classes(logits, features)[:, self.order]
+
+    def probabilities(self, features: Tensor) -> Tensor:
+        """(N, D) to (N, C) doubles. A lone class has no rival, so it gets a score that is one half at its threshold."""
+        if len(self.order) > 1:
+            return self.logits(features).double().softmax(1)
+        if isinstance(self.familiarity, Detector):
+            return self.familiarity.margins(features).double().sigmoid()[:, None]
+        return (Defaults.names_alone_scale * (self.names(features) - NAMES_ALONE_THRESHOLD)).double().sigmoid()
 
     def familiar(self, features: Tensor) -> Tensor:
         """(N,) false for "none of these"."""

@@ -1,6 +1,8 @@
 """The accuracy estimate that `teach` prints."""
 
 from fewforge.errors import name_some
+from fewforge.model.classifier import Classifier
+from fewforge.model.detector import KEPT_SHARE
 from fewforge.model.estimate import CrossValidation
 from fewforge.reports.tables import printable
 
@@ -8,9 +10,21 @@ MOST_LISTED = 20
 MOST_CONFUSIONS = 5
 
 
-def print_estimate(estimate: CrossValidation) -> None:
-    for line in estimate_lines(estimate):
+def print_estimate(model: Classifier) -> None:
+    if model.contents.examples is None and model.contents.base is None:
+        lines = ["The model knows its classes by their names alone. `suggest` chooses the first files to label."]
+    else:
+        lines = detector_lines(model) if model.is_detector else estimate_lines(model.estimate())
+    for line in lines:
         print(printable(line))
+
+
+def detector_lines(model: Classifier) -> list[str]:
+    """A model with one class has no accuracy to estimate."""
+    lines = [f'With the one class {model.classes_[0]}, the model is a detector: other files get "none of these".']
+    if model.estimate().groups < 2:
+        return [*lines, "Its threshold is only a guess. To fit it takes two examples that do not look alike."]
+    return [*lines, f"Its threshold should pass {KEPT_SHARE:.0%} of that class. `score` measures what else it passes."]
 
 
 def estimate_lines(estimate: CrossValidation) -> list[str]:

@@ -61,7 +61,7 @@ def test_a_messy_folder_equals_a_clean_one(run, folder, model, encoder, tmp_path
         (lambda folder: write(folder / "猫/torn.jpg", encoded(samples.picture())[:300]), "torn.jpg"),
         (lambda folder: (folder / "hollow").mkdir(), "hollow"),
         (lambda folder: shutil.copy(folder / "=1+1/0.png", folder / "猫/twin.png"), "twin.png"),
-        (lambda folder: [shutil.rmtree(folder / name) for name in NAMES[1:]], "two classes"),
+        (lambda folder: [shutil.rmtree(folder / name) for name in NAMES], "no class folders"),
     ],
 )
 def test_faults_in_a_folder_are_named(run, folder, encoder, tmp_path, damage, named):

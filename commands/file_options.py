@@ -1,0 +1,92 @@
+"""The flags that `classify`, `suggest`, `score` and `check` share."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fewforge.errors import InputError
+
+if TYPE_CHECKING:
+    from fewforge.model.reading import Reading
+
+PAGE_SUFFIXES = (".html", ".htm")
+
+
+def add_file_flags(parser: argparse.ArgumentParser, backbone_help: str | None = None) -> None:
+    backbone_help = backbone_help or "where the model's networks are, if they have moved"
+    parser.add_argument("--html", type=page_path, metavar="FILE", help="also write a page of thumbnails")
+    parser.add_argument("--examples", type=folder, metavar="DIR", help="where the taught files are, for the page")
+    parser.add_argument("--files", type=folder, metavar="DIR", help="where the files of a feature file are")
+    parser.add_argument("--backbone", metavar="NAME", help=backbone_help)
+    parser.add_argument("--no-cache", action="store_true", help="neither read nor fill the feature cache")
+
+
+def add_rule_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--reject", action="store_true", help='answer "none of these" for what resembles no class')
+    parser.add_argument(
+        "--threshold",
+        type=threshold,
+        action="append",
+        default=[],
+        metavar="CLASS=P",
+        help="answer this class exactly when it is at least so probable",
+    )
+
+
+def check_examples_flag(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    if arguments.examples and not arguments.html:
+        parser.error("--examples needs --html FILE")
+
+
+def reading_of(arguments: argparse.Namespace, window: float | None = None, target: Path | None = None) -> "Reading":
+    """`target` is the folder into which the files will be copied."""
+    from fewforge.media.finding import Finder
+    from fewforge.model.reading import Reading, is_feature_file
+
+    if target and not arguments.files and any(map(is_feature_file, arguments.paths)):
+        raise InputError("A feature file holds no pictures to copy. Say where its files are with --files DIR.")
+    return Reading(window, not arguments.no_cache, target, arguments.files and Finder(arguments.files))
+
+
+def sources_of(arguments: argparse.Namespace) -> list[Path]:
+    """Where the files that are being sorted lie."""
+    return [*arguments.paths, *filter(None, [arguments.files])]
+
+
+def tell(message: object) -> None:
+    """On standard error, which keeps the results clean."""
+    from fewforge.reports.tables import printable
+
+    print(printable(str(message)), file=sys.stderr)
+
+
+def probability(text: str) -> float:
+    try:
+        share = float(text.strip()[:-1]) / 100 if text.strip().endswith("%") else float(text)
+    except ValueError:
+        share = -1
+    if not 0 <= share <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is no probability. Write it as 0.8 or 80%")
+    return share
+
+
+def threshold(text: str) -> tuple[str, float]:
+    label, equals, share = text.rpartition("=")
+    if not (label and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form CLASS=P, such as cracked=0.2")
+    return label, probability(share)
+
+
+def page_path(text: str) -> Path:
+    """With its name forgotten, `--html` would take the next picture for the page."""
+    path = Path(text)
+    if path.is_dir() or (path.exists() and path.suffix.lower() not in PAGE_SUFFIXES):
+        raise argparse.ArgumentTypeError(f"{text} exists and is no page, so it is left alone. Give a name in .html")
+    return path
+
+
+def folder(text: str) -> Path:
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a folder")
+    return Path(text)

@@ -1,0 +1,80 @@
+"""Class folders, a feature file or a model's examples, as the rows that `check` judges."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from fewforge.backbones import DEFAULT_BACKBONE, Backbone
+from fewforge.backbones.class_names import name_vectors
+from fewforge.backbones.extraction import Encoded, extract, extract_items
+from fewforge.errors import InputError
+from fewforge.features import FeatureSet
+from fewforge.media.finding import Finder
+from fewforge.media.folders import ClassFolders
+from fewforge.model.classifier import Classifier
+from fewforge.model.examples import anonymous, with_groups_per_class
+from fewforge.model.findings import Finding, find_faults
+from fewforge.model.labelled import read_labelled
+from fewforge.model.reading import Place, row_places
+from fewforge.model.store import is_model
+
+# All pairs of files are compared.
+MOST_FILES = 100_000
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The `anonymous` rows, the place of each, what looks wrong, and the errors of any files that could not be read."""
+
+    rows: FeatureSet
+    places: list[Place]
+    findings: list[Finding]
+    errors: list[InputError] = field(default_factory=list)
+
+    def record(self, finding: Finding) -> dict[str, object]:
+        """The object that `--json` prints."""
+        record = {"path": self.places[finding.row].path, "kind": finding.kind, "label": finding.label}
+        if finding.probability is not None:
+            record |= {"suggested": finding.suggested, "probability": round(finding.probability, 4)}  # type: ignore[dict-item]
+        if finding.original is not None:
+            record["original"] = self.places[finding.original].path
+        return {**record, "digest": finding.digest}
+
+
+def check_source(source: Path, backbone: str | None, finder: Finder | None, cache: bool = True) -> Checked:
+    if is_model(source):
+        return _check_model(Classifier.load(source, backbone), finder)
+    labelled, errors = read_labelled(source), list[InputError]()
+    if (count := len(labelled if isinstance(labelled, FeatureSet) else labelled.items)) > MOST_FILES:
+        raise InputError(f"{source} has {count:,} files, and `check` takes {MOST_FILES:,}. Check it in parts.")
+    if isinstance(labelled, FeatureSet):
+        rows, places = with_groups_per_class(labelled), list(row_places(labelled, finder))
+    else:
+        rows, places, errors = _encoded(labelled, source, Backbone(backbone or DEFAULT_BACKBONE), cache)
+    rows = replace(anonymous(rows), name_vectors=name_vectors(rows.views, rows.classes, rows.descriptions))
+    return Checked(rows, places, find_faults(rows), errors)
+
+
+def _check_model(model: Classifier, finder: Finder | None) -> Checked:
+    """A model knows its examples by their digests, which stand in for paths unless the files are found."""
+    if (rows := model.contents.examples) is None:
+        raise InputError("The model has no examples to check. Give the class folders that you mean to teach.")
+    places = []
+    for digest in np.asarray(rows.digests).tolist():
+        file = finder and finder.find(digest)
+        places.append(Place.of_file(file, finder.folder, digest) if finder and file else Place(digest, digest, digest))
+    return Checked(model.contents.as_taught(rows), places, model.check())
+
+
+def _encoded(
+    folders: ClassFolders, root: Path, backbone: Backbone, cache: bool
+) -> tuple[FeatureSet, list[Place], list[InputError]]:
+    results = extract(backbone, folders.items, cache=cache)
+    errors = [result for result in results if isinstance(result, InputError)]
+    read = [(item, result) for item, result in zip(folders.items, results, strict=True) if isinstance(result, Encoded)]
+    if errors and not read:
+        raise errors[0]
+    rows = extract_items(backbone, [item for item, _ in read], [result for _, result in read])
+    places = [Place.of_file(item.path, root, result.digest) for item, result in read]
+    return replace(rows, descriptions=dict(folders.descriptions.items())), places, errors
