@@ -45,6 +45,8 @@ def run_line(line, run, backbone, capsys):
     words = shlex.split(line, comments=True)
     if words[0] == "make":
         subprocess.run(["make", "--dry-run", *words[1:]], cwd=samples.ROOT, check=True, capture_output=True)
+    elif words[0] in ("mkdir", "cp"):
+        subprocess.run(words, check=True)
     elif words[0] == "source":
         assert words[1] == ".venv/bin/activate"
     elif words[2] in NEED_THE_NETWORK:
@@ -63,6 +65,9 @@ def run_line(line, run, backbone, capsys):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_what_a_page_shows_runs(page, workspace, run, capsys):
+    if page.name == "labelling.md":  # The pictures of the demo's last step.
+        draw_images(Path("runs/demo/data/examples"), kinds(72)[68:], each=3, seed=1, captions=False)
+        draw_images(Path("runs/demo/data/unseen"), kinds(72)[68:], each=10, seed=2, captions=False)
     for language, code in blocks(page):
         if name := re.match(r"# (\w+\.(py|yaml))\n", code):
             Path(name[1]).write_text(code)
@@ -71,6 +76,13 @@ def test_what_a_page_shows_runs(page, workspace, run, capsys):
         elif language == "bash":
             for line in code.splitlines():
                 run_line(line, run, workspace, capsys)
+    if page.name == "labelling.md":
+        assert (
+            len(Classifier.load("model").contents.examples) == 12 + 8 - 1
+            and len(Classifier.load("merged").classes_) == 3
+        )
+        assert len(list(Path("sorted").glob("*/*.png"))) == len(list(Path("inspected").glob("*/*.png"))) == 40
+        assert len(list(Path().glob("*.html"))) == 4
     if page.name == "methods.md":
         assert {"jitter", "gaussian"} < {row["method"] for row in samples.results_of(Path("runs/clips"))}
 

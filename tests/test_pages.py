@@ -17,6 +17,7 @@ from fewforge.reports import gallery
 from fewforge.reports.gallery import Card, Gallery, Section
 from fewforge.utils.versions import package_version
 from tests import samples
+from tests.model.conftest import tinted_picture
 from tests.samples import encoded, write
 
 HOSTILE = "<img src=x onerror=top.ran=1>\"'&{{7}}"
@@ -50,12 +51,12 @@ def in_browser(pages, folder):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_pages_in_a_browser(run, encoder, tmp_path):
     photos, new, model = tmp_path / "photos", tmp_path / "new", tmp_path / "model"
-    for number, name in enumerate((HOSTILE, "plain")):
+    for colour, name in (("red", HOSTILE), ("blue", "plain")):
         for seed in range(5):
-            write(photos / name / f"{seed}{HOSTILE}.png", encoded(samples.picture(number, seed), "PNG"))
+            write(photos / name / f"{seed}{HOSTILE}.png", encoded(tinted_picture(colour, seed), "PNG"))
     run("teach", photos, "--out", model, "--backbone", encoder)
-    write(new / "plain" / f"{HOSTILE}.png", encoded(samples.picture(0, 9), "PNG"))
-    write_video(new / "plain/clip.mp4", [samples.picture(0, 8)] * 20)
+    write(new / "plain" / f"{HOSTILE}.png", encoded(tinted_picture("red", 9), "PNG"))
+    write_video(new / "plain/clip.mp4", [tinted_picture("red", 8)] * 20)
     shutil.copy(photos / f"plain/0{HOSTILE}.png", photos / HOSTILE / "twin.png")
     pages = [tmp_path / f"{name}.html" for name in ("classify", "suggest", "score", "windows", "check")]
     for page in pages[:3]:

@@ -4,6 +4,7 @@ The measure is a Gaussian process's variance at the file, given the examples. It
 be mixed into, so it forgives the ways in which they differ from each other, which a nearest neighbour does not.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -21,7 +22,9 @@ KERNEL = Kernel(SHARPNESS, RIDGE)
 # The share of the class's own files that should pass.
 KEPT_SHARE = 0.9
 MOST_POINTS = 1000
-GROUPS_FOR_QUANTILE = 50
+LEAST_GROUPS, GROUPS_FOR_QUANTILE = 3, 50
+# No variance exceeds 1, so a wide interval from a few examples would otherwise let everything pass.
+LARGEST_VARIANCE = 0.9
 # Of the log variances. A few examples can agree by chance, and a lone one has no spread at all.
 LEAST_DEVIATION, LONE_DEVIATION = 0.1, 0.5
 
@@ -67,13 +70,17 @@ class Detector:
         points, groups = space(examples.features[kept]), groups[kept]
         gram = KERNEL.penalised(points).double()
         whitening = torch.linalg.inv(torch.linalg.cholesky(gram))
-        if len(groups.unique()) < 2:  # Nothing shows how the class varies, so it gets the room of a whole field.
+        if len(groups.unique()) < LEAST_GROUPS:  # Parts under a fixed camera all look alike, and yet each one counts.
+            groups = torch.arange(len(points))
+        if torch.equal(
+            *points.aminmax(dim=0)
+        ):  # Nothing shows how the class varies, so it gets the room of a whole field.
             similarity = (-SHARPNESS * usual_distance(space, examples, defaults)).exp()
             threshold, deviation = (1 + RIDGE - similarity.square()).log(), torch.tensor(LONE_DEVIATION)
         else:
             together = (whitening.T @ whitening) * (groups[:, None] == groups)
             threshold, deviation = _upper_end(torch.linalg.inv(together).diagonal().log().float(), groups)
-        return cls(space, points, whitening.float(), threshold, deviation)
+        return cls(space, points, whitening.float(), threshold.clamp(max=math.log(LARGEST_VARIANCE)), deviation)
 
 
 def _upper_end(values: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:

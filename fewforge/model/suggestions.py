@@ -31,6 +31,8 @@ T = TypeVar("T")
 KERNEL = Kernel(sharpness=1.0, ridge=0.002)
 # A label says less about the other files than the kernel alone would have it.
 NOISE = 0.1
+# A file with less than this share of the usual variance is a near copy. However doubtful, it comes last.
+NEAR_COPY_SHARE, NEAR_COPY_GAIN = 0.1, 1e-6
 # So many files are compared with each other. A larger pile is sampled, by doubt.
 MOST_CANDIDATES = 2000
 MOST_EXAMPLES = 2000
@@ -142,6 +144,7 @@ def _varied(covariance: Tensor, candidates: Sequence[Candidate[T]], count: int, 
             gains = novel * variances
         else:
             gains = worths * covariance.square().sum(1) / (variances + NOISE)
+        gains[variances < NEAR_COPY_SHARE * variances.median()] *= NEAR_COPY_GAIN
         gains[picks] = -1
         picks.append(pick := int(gains.argmax()))
         column = covariance[pick].clone()

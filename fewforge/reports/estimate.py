@@ -2,7 +2,7 @@
 
 from fewforge.errors import name_some
 from fewforge.model.classifier import Classifier
-from fewforge.model.detector import KEPT_SHARE
+from fewforge.model.detector import KEPT_SHARE, LEAST_GROUPS
 from fewforge.model.estimate import CrossValidation
 from fewforge.reports.tables import printable
 
@@ -22,8 +22,8 @@ def print_estimate(model: Classifier) -> None:
 def detector_lines(model: Classifier) -> list[str]:
     """A model with one class has no accuracy to estimate."""
     lines = [f'With the one class {model.classes_[0]}, the model is a detector: other files get "none of these".']
-    if model.estimate().groups < 2:
-        return [*lines, "Its threshold is only a guess. To fit it takes two examples that do not look alike."]
+    if model.estimate().groups < LEAST_GROUPS:
+        return [*lines, "The examples are few or look alike, so its threshold may be far off. Try it with `score`."]
     return [*lines, f"Its threshold should pass {KEPT_SHARE:.0%} of that class. `score` measures what else it passes."]
 
 

@@ -136,17 +136,22 @@ def test_a_detector_through_the_command_line(run, saved, tmp_path):
     assert None not in Classifier.load(model).predict(X).tolist()
 
 
-def test_a_detector_of_pictures(run, shapes, encoder, tmp_path):
-    shutil.copytree(shapes / "disc", tmp_path / "good/disc")
+def test_a_detector_of_pictures(run, tinted, encoder, tmp_path):
+    shutil.copytree(tinted / "disc", tmp_path / "good/disc")
     run("teach", tmp_path / "good", "--out", tmp_path / "model", "--backbone", encoder)
-    labels = [line["label"] for line in run("classify", tmp_path / "model", shapes, "--json").lines()]
-    assert labels[:4] == ["disc"] * 4 and labels[4:].count(None) >= 6
-    shutil.copytree(shapes, tmp_path / "outer/shapes")
+    lines = run("classify", tmp_path / "model", tinted, "--json").lines()
+    assert [line["label"] for line in lines] == ["disc"] * 8 + [None] * 16
+    shutil.copytree(tinted, tmp_path / "outer/tinted")
     assert "holds the class" in run("teach", tmp_path / "outer", "--out", tmp_path / "m", "--backbone", encoder).out
 
 
-@pytest.mark.parametrize("shots", [X[:1], X[:1] + 1e-4 * X[1:4]])
-def test_a_detector_without_two_different_examples_still_answers(shots):
+def test_a_detector_is_strict_if_all_examples_look_alike():
+    model = Classifier(None).teach(X[0] + 0.01 * X[1:11], ["good"] * 10, groups=["camera"] * 10)
+    assert model.predict(np.stack([X[0] + 0.01 * X[12], X[0] + 0.2 * X[12]])).tolist() == ["good", None]
+
+
+@pytest.mark.parametrize("shots", [X[:1], X[0] + 0.3 * X[1:3], X[:1] + 1e-4 * X[1:4]])
+def test_a_detector_with_very_few_examples_still_answers(shots):
     model = Classifier(None).teach(shots, ["good"] * len(shots))
     assert model.predict(np.stack([shots[0], -shots[0]])).tolist() == ["good", None]
     with pytest.raises(InputError, match="between 0 and 1"):

@@ -1,6 +1,5 @@
 """`check`, and acting on what it finds with `--remove` and `--rename`."""
 
-import random
 import shutil
 from dataclasses import replace
 
@@ -12,13 +11,12 @@ from PIL import Image
 from fewforge import Classifier
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
-from fewforge.media.synthetic import Kind, draw_frames
 from fewforge.methods.auto.regression import held_out_errors
 from fewforge.model import wrong_labels
 from fewforge.model.examples import anonymous
 from fewforge.model.findings import find_faults
 from tests import samples
-from tests.samples import encoded, write
+from tests.samples import write
 
 
 def blobs(each=12, classes=5, seed=0):
@@ -55,7 +53,7 @@ def test_it_finds_wrong_labels_copies_and_outliers(monkeypatch, rows_per_block):
 @pytest.mark.parametrize("size", [3, 6])
 def test_a_burst_in_the_wrong_folder_does_not_vouch_for_itself(size):
     x, y = blobs(seed=1)
-    x[:size], y[:size] = x[0] + 0.1 * np.random.default_rng(1).normal(size=(size, 48)), 1
+    x[:size], y[:size] = x[0] + 0.15 * np.random.default_rng(1).normal(size=(size, 48)), 1
     assert sorted(faults(x, y)) == [("label", row, 0) for row in range(size)]
 
 
@@ -77,13 +75,8 @@ def test_the_matrix_of_errors_equals_the_methods_own():
     torch.testing.assert_close(errors, held_out_errors(gram, targets, groups))
 
 
-def test_check_and_teach_agree_on_a_folder(run, encoder, tmp_path):
-    for name, colour in (("disc", "red"), ("square", "green"), ("star", "blue")):
-        for seed in range(8):
-            (picture,) = draw_frames(Kind("plain", colour, name), random.Random(f"{name} {seed}"))
-            tinted = Image.blend(picture, Image.new("RGB", picture.size, colour), 0.6)  # The encoder is untrained.
-            write(tmp_path / "photos" / name / f"{seed}.png", encoded(tinted, "PNG"))
-    photos = tmp_path / "photos"
+def test_check_and_teach_agree_on_a_folder(run, tinted, encoder, tmp_path):
+    photos = tinted
     teach = ("teach", photos, "--out", tmp_path / "model", "--backbone", encoder)
     assert "examples include" not in run(*teach).out
     (photos / "disc/0.png").rename(photos / "star/stray.png")
