@@ -1,20 +1,19 @@
-"""The time and memory of the labelling loop's commands with the default backbone, from an empty feature cache.
+"""The time and memory of the labelling loop's commands with the default backbone.
 
-The 2,000 photos are birds of CUB-200. The larger piles are links to those, so all of their files are cached.
+`repeat` classifies 2,000 birds of CUB-200 twice, from an empty feature cache. `large` works on piles of links to the
+pictures of the ten image sets, which are all cached.
 """
 
 import argparse
 import os
 import resource
-import shutil
 import tempfile
 from itertools import cycle, islice
 from pathlib import Path
 
+from benchmarks.domains import SETS
 from benchmarks.photos import data_folder
 from benchmarks.processes import measured
-from fewforge.reports.tables import Table
-from fewforge.reports.terminal import print_table
 
 PHOTOS, FILES_PER_FOLDER, EXAMPLES_PER_CLASS = 2000, 1000, 2
 CLI = Path(__file__).parents[1] / "cli.py"
@@ -27,42 +26,47 @@ def linked(folder: Path, photos: list[Path], count: int) -> Path:
     return folder
 
 
+def run(job: str, *words: object) -> None:
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    memory, _ = measured(CLI, *words)
+    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    print(f"{job}: {seconds:.1f} CPU seconds, {memory:.2f} GiB", flush=True)
+
+
+def taught(work: Path) -> Path:
+    for folder in sorted((data_folder() / "domains" / "birds").iterdir()):
+        linked(work / "examples" / folder.name, sorted(folder.iterdir()), EXAMPLES_PER_CLASS)
+    measured(CLI, "teach", work / "examples", "--out", work / "model")
+    return work / "model"
+
+
+def large(work: Path) -> None:
+    folders = [data_folder() / "domains" / name for name in SETS]
+    photos, model = [photo for folder in folders for photo in sorted(folder.glob("*/*"))], taught(work)
+    measured(CLI, "classify", model, *folders)
+    for count in (10_000, 100_000):
+        pile = linked(work / str(count), photos, count)
+        run(f"classify {count:,}", "classify", model, pile, "--json")
+        if count < 100_000:
+            page = ("--html", work / "page.html", "--examples", work / "examples")
+            run("the same with --html and --examples", "classify", model, pile, *page)
+        run(f"suggest among {count:,}", "suggest", model, pile, "--json")
+
+
+def repeat(work: Path) -> None:
+    os.environ["FEWFORGE_CACHE"] = str(work / "cache")
+    model, pile = taught(work), linked(work / "birds", sorted((data_folder() / "cub").rglob("*.jpg")), PHOTOS)
+    run(f"classify {PHOTOS:,}", "classify", model, pile, "--json")
+    run("the same again", "classify", model, pile, "--json")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="work here, and leave the pages to look at")
+    parser.add_argument("job", choices=("repeat", "large"))
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="work here, and leave the page to look at")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        measure(parser.parse_args().keep or Path(scratch))
-
-
-def measure(work: Path) -> None:
-    os.environ["FEWFORGE_CACHE"], rows = str(work / "cache"), []
-
-    def run(job: str, *words: object) -> None:
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        memory, _ = measured(CLI, *words)
-        rows.append([job, f"{sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.1f}", f"{memory:.2f}"])
-        print(*rows[-1], flush=True)
-
-    photos = sorted((data_folder() / "cub").rglob("*.jpg"))[:PHOTOS]
-    for photo in photos:
-        (own := work / "labelled" / photo.parent.name).mkdir(parents=True, exist_ok=True)
-        (own / photo.name).symlink_to(photo.resolve())
-    for folder in sorted((data_folder() / "domains" / "birds").iterdir()):
-        (own := work / "examples" / folder.name).mkdir(parents=True)
-        for photo in sorted(folder.iterdir())[:EXAMPLES_PER_CLASS]:
-            shutil.copy(photo, own)
-    model, piles = work / "model", {count: linked(work / str(count), photos, count) for count in (PHOTOS, 10**4, 10**5)}
-    measured(CLI, "teach", work / "examples", "--out", model)
-
-    run("classify 2,000 files", "classify", model, piles[PHOTOS], "--json")
-    run("the same again", "classify", model, piles[PHOTOS], "--json")
-    run("check 2,000", "check", work / "labelled", "--json")
-    page = ("--html", work / "page.html", "--examples", work / "examples")
-    run("classify 10,000 with --html and --examples", "classify", model, piles[10**4], *page)
-    for count in (10**4, 10**5):
-        run(f"classify {count:,}", "classify", model, piles[count], "--json")
-        run(f"suggest among {count:,}", "suggest", model, piles[count], "--json")
-    print_table(Table("", "", ["job", "CPU seconds", "peak GiB"], rows))
+        (repeat if options.job == "repeat" else large)(options.keep or Path(scratch))
 
 
 if __name__ == "__main__":

@@ -84,6 +84,10 @@ def main(argv: list[str]) -> None:
         removed = taught - model.remove(arguments.remove).contents.digests if arguments.remove else set()
         if not model.contents.classes:
             raise InputError("The model would have no classes. Give some examples, or keep a class.")
+        if model.is_detector and not (arguments.start or model.contents.digests):
+            raise InputError(
+                f"{arguments.folder} has no examples. Give the folder that holds one sub-folder per class."
+            )
         estimate = model.estimate()
         with locked(arguments.out):
             if not arguments.replace:

@@ -224,10 +224,12 @@ class Classifier:
     ) -> np.ndarray:
         """(N,) labels, with None for "none of these" and for an unsure answer. `Rule` describes the arguments."""
         self._predictor()
-        rule, features, classes = Rule(reject, min_probability, thresholds or {}), self.transform(x), self.classes_
-        familiar = self.is_familiar(features) if reject else None
-        decisions = rule.decide(classes.tolist(), self.predict_proba(features), familiar)
-        labels, withheld = classes[decisions.columns], decisions.unknown | decisions.unsure(min_probability)
+        rule, classes, parts = Rule(reject, min_probability, thresholds or {}), self.classes_, []
+        for rows in self.transform(x).split(ROWS_PER_PASS):
+            familiar = self.is_familiar(rows) if reject else None
+            parts.append(rule.decide(classes.tolist(), self.predict_proba(rows), familiar))
+        labels = classes[np.concatenate([part.columns for part in parts])]
+        withheld = np.concatenate([part.unknown | part.unsure(min_probability) for part in parts])
         return np.where(withheld, np.array(None), labels.astype(object)) if reject or withheld.any() else labels
 
     def is_familiar(self, x: Any) -> np.ndarray:
@@ -252,9 +254,9 @@ class Classifier:
         if (examples := self.contents.examples) is None:
             return []
         rows = self.contents.as_taught(examples.thinned(most or len(examples)))
-        return find_faults(
-            replace(rows, name_vectors=name_vectors(rows.views, rows.classes, self.contents.descriptions))
-        )
+        if self.method == "auto":  # No other method needs the network that reads text.
+            rows = replace(rows, name_vectors=name_vectors(rows.views, rows.classes, self.contents.descriptions))
+        return find_faults(rows)
 
     def score(self, x: Any, y: Any = None, *, labels: Any = None) -> float:
         """The share of right answers, from 0 to 1. The label 7 matches the class "7". `y` holds the labels."""

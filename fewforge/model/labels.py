@@ -28,6 +28,8 @@ def plain_labels(labels: Any) -> list[Label]:
 
 def as_known(labels: Iterable[Label], known: Sequence[Label]) -> list[Label]:
     """Each label as the `known` class that reads the same or that is sorted into a folder of that name."""
+    if set(labels := list(labels)) <= set(known):
+        return labels
     spellings: dict[Label, Label] = {form(str(name)): name for form in (escaped, folder_name) for name in known}
     spellings |= {_reading(name): name for name in known} | {name: name for name in known}
     return [spellings.get(label, spellings.get(_reading(label), label)) for label in labels]

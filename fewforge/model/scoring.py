@@ -72,7 +72,7 @@ class Scorecard:
         self.auroc = self._auroc() if len(classes) == 1 else None
 
     def by_class(self) -> list[dict[str, Any]]:
-        """The classes that have files or were answered. `accuracy` is another name for `recall`."""
+        """The classes that have files. `accuracy` is another name for `recall`."""
         counts, answered, hits = self.confusion.sum(1), self.confusion.sum(0), self.confusion.diagonal()
         return [
             {
@@ -83,7 +83,7 @@ class Scorecard:
                 "recall": _percent(hit, count),
             }
             for label, count, given, hit in zip(self.labels, counts, answered, hits, strict=True)
-            if count or given
+            if count
         ]
 
     def by_min_probability(self, more: Iterable[float] = ()) -> list[dict[str, Any]]:

@@ -90,6 +90,11 @@ def test_a_batch_with_empty_folders_teaches_a_backbone_that_reads_no_text(run, s
     assert "image-text" in run("teach", "--classes=a,b", "--from", model, "--out", model, status=2).err
 
 
+def test_one_empty_folder_is_no_model(run, pair, tmp_path):
+    (tmp_path / "photos/lemon").mkdir(parents=True)
+    assert "no examples" in run("teach", tmp_path / "photos", "--out", tmp_path / "m", "--backbone", pair, status=2).err
+
+
 @pytest.mark.parametrize("text", ["lemon lime", "lemon;lime", "lemon,lemon", ","])
 def test_one_name_alone_is_refused(run, capsys, tmp_path, text):
     with pytest.raises(SystemExit):
