@@ -38,7 +38,7 @@ class Limits:
     """
 
     wrong: float = 0.1
-    isolation: float = 4.0
+    isolation: float = 3.0
 
 
 @dataclass(frozen=True)

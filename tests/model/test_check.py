@@ -36,8 +36,10 @@ def model(run, shapes, encoder, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_right_labels_give_no_findings(seed):
-    assert faults(*blobs(seed=seed)) == []
+def test_right_labels_give_no_findings(run, tmp_path, seed):
+    FeatureSet.from_arrays(*blobs(seed=seed)).save(rows := tmp_path / "rows.npz")
+    assert run("check", rows, "--json").out == ""
+    assert "examples include" not in run("teach", rows, "--out", tmp_path / "model").out
 
 
 @pytest.mark.parametrize("rows_per_block", [3000, 30])
@@ -78,11 +80,12 @@ def test_the_matrix_of_errors_equals_the_methods_own():
 def test_check_and_teach_agree_on_a_folder(run, tinted, encoder, tmp_path):
     photos = tinted
     teach = ("teach", photos, "--out", tmp_path / "model", "--backbone", encoder)
-    assert "examples include" not in run(*teach).out
+    assert "wrong label" not in run(*teach).out
     (photos / "disc/0.png").rename(photos / "star/stray.png")
     shutil.copy(photos / "square/1.png", photos / "square/same.png")
     Image.open(photos / "square/2.png").save(photos / "square/saved.jpg", quality=95)
     lines = run("check", photos, "--backbone", encoder, "--json").lines()
+    lines = [line for line in lines if line["kind"] != "outlier"]  # An untrained encoder finds some noise odd.
     assert [
         (line["kind"], line["path"], line["label"], line.get("suggested") or line["original"]) for line in lines
     ] == [
