@@ -1,6 +1,6 @@
 """`check`, `suggest` and the one-class detector beside their yardsticks, on ten image sets.
 
-Whatever is reported for a set uses `auto`'s defaults and our own settings as the other nine sets choose them.
+Whatever is reported for a set uses `auto`'s defaults and the limits of `check` as the other nine sets choose them.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from fewforge.model.detector import Detector
 from fewforge.model.encoders import Encoders
 from fewforge.model.findings import Limits, findings_of, gather_evidence
 from fewforge.model.predictor import Predictor
-from fewforge.model.suggestions import Pool, Settings
+from fewforge.model.suggestions import Pool
 from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
 
@@ -39,7 +39,6 @@ MOST_FALSE_ALARMS = 4.0
 # The sets on which `auto` scores 90 or more with ten examples per class.
 EASY = ("birds", "dtd", "gtsrb", "grocery_packages", "neu_steel", "omniglot_greek", "plantvillage_tomato", "trashnet")
 ROUNDS, POOL_PER_CLASS = 3, 9
-SETTINGS = [Settings(doubt_power=power) for power in (0.5, 1.0)]
 # In an uneven pool, every other class has only this many files.
 RARE_FILES = 2
 DETECTOR_EXAMPLES = 10
@@ -125,11 +124,14 @@ def measure_check(domains: list[Domain], defaults: dict[str, Defaults], draws: i
     show("Percent of the N wrong labels among the first N lines", names, dict(sorted(figures.items())))
 
 
-def suggested(settings, defaults, taught, predictor, pool, count, rng):
+def suggested(defaults, taught, predictor, pool, count, rng):
     contents = Contents(Encoders(None, views=taught.views), taught)
-    chooser = Pool(contents, predictor, count, settings)
+    chooser = Pool(contents, predictor, count)
     chooser.add(pool.features, pool.digests.tolist(), True, range(len(pool)))
-    return [candidate.source for candidate in chooser.choose(defaults)]
+    return [candidate.source for candidate in chooser.choose()]
+
+
+PICKERS = {"suggest": suggested} | loop_peers.PICKERS
 
 
 def fitted(taught, defaults):
@@ -149,7 +151,6 @@ def labelling_rounds(rows, start, pool, pick, defaults, seed, first):
 
 
 def measure_suggest(domains: list[Domain], defaults: dict[str, Defaults], draws: int, uneven: bool) -> None:
-    pickers = {settings: partial(suggested, settings) for settings in SETTINGS} | loop_peers.PICKERS
     figures, names = table(), [domain.name for domain in domains]
     for domain, seed in product(domains, range(draws)):
         rows, own, draw = domain.rows, defaults[domain.name], domain.draw((1 + POOL_PER_CLASS,), seed)
@@ -157,34 +158,28 @@ def measure_suggest(domains: list[Domain], defaults: dict[str, Defaults], draws:
         sizes = rng.permutation([RARE_FILES if uneven and turn % 2 else POOL_PER_CLASS for turn in range(len(drawn))])
         start, pool = drawn[:, 0], torch.cat([files[1 : 1 + size] for files, size in zip(drawn, sizes, strict=True)])
         first = fitted(rows.take(start), own)
-        ends = {name: labelling_rounds(rows, start, pool, pick, own, seed, first) for name, pick in pickers.items()}
+        ends = {name: labelling_rounds(rows, start, pool, pick, own, seed, first) for name, pick in PICKERS.items()}
         for name, taught in (ends | {"the whole pool": torch.cat([start, pool])}).items():
             answers = Auto(defaults=own).fit(rows.take(taught)).scores(rows.features[draw.queries]).argmax(1)
             figures[name][domain.name].append(100 * float((answers == rows.labels[draw.queries]).float().mean()))
 
-    def best(chosen_by):
-        return max(SETTINGS, key=lambda settings: sum(np.mean(figures[settings][name]) for name in chosen_by))
-
-    figures["suggest"] = {name: figures[best(set(names) - {name})][name] for name in names}
     gains = np.mean([np.subtract(figures["suggest"][name], figures["random"][name]) for name in names], 0)
-    print("All sets choose", best(names))
     error = gains.std(ddof=1) / draws**0.5
     print(f"suggest gains {gains.mean():.2f} over random picks, with a standard error of {error:.2f}")
     title = f"Accuracy after {ROUNDS} rounds from {'an uneven' if uneven else 'an even'} pool"
-    show(title, names, {name: own for name, own in figures.items() if name not in SETTINGS})
+    show(title, names, figures)
 
 
 def measure_discovery(domains: list[Domain], defaults: dict[str, Defaults], draws: int) -> None:
     """Three examples of all classes but one, which has two files in the pool."""
     figures = table()
-    pickers = {"suggest": partial(suggested, Settings())} | loop_peers.PICKERS
     for domain, seed in product(domains, range(draws)):
         rows, own = domain.rows, defaults[domain.name]
         drawn, new = domain.draw((20,), seed).support.view(len(rows.classes), -1), seed % len(rows.classes)
         known = drawn[torch.arange(len(drawn)) != new]
         taught, pool = rows.take(known[:, :3].flatten()), torch.cat([known[:, 3:].flatten(), drawn[new, :RARE_FILES]])
         predictor = fitted(taught, own)
-        for name, pick in pickers.items():
+        for name, pick in PICKERS.items():
             picks = pick(own, taught, predictor, rows.take(pool), len(drawn), np.random.default_rng(seed))
             figures[name][domain.name].append(100.0 * bool((rows.labels[pool[picks]] == new).any()))
     show("Percent of first rounds that show a rare, untaught class", [domain.name for domain in domains], figures)
@@ -236,7 +231,7 @@ def left_out_defaults(domains: list[Domain]) -> dict[str, Defaults]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=20)
+    parser.add_argument("--draws", type=int, default=10)
     parser.add_argument("--only", choices=MEASURES, nargs="+", default=list(MEASURES))
     options, domains = parser.parse_args(), load_domains(copies=False)
     defaults = left_out_defaults(domains)
