@@ -7,7 +7,6 @@ import argparse
 import sys
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -39,7 +38,6 @@ MOST_FALSE_ALARMS = 4.0
 # The sets on which `auto` scores 90 or more with ten examples per class.
 EASY = ("birds", "dtd", "gtsrb", "grocery_packages", "neu_steel", "omniglot_greek", "plantvillage_tomato", "trashnet")
 ROUNDS, POOL_PER_CLASS = 3, 9
-# In an uneven pool, every other class has only this many files.
 RARE_FILES = 2
 DETECTOR_EXAMPLES = 10
 
@@ -150,13 +148,12 @@ def labelling_rounds(rows, start, pool, pick, defaults, seed, first):
     return taught
 
 
-def measure_suggest(domains: list[Domain], defaults: dict[str, Defaults], draws: int, uneven: bool) -> None:
+def measure_suggest(domains: list[Domain], defaults: dict[str, Defaults], draws: int) -> None:
     figures, names = table(), [domain.name for domain in domains]
     for domain, seed in product(domains, range(draws)):
         rows, own, draw = domain.rows, defaults[domain.name], domain.draw((1 + POOL_PER_CLASS,), seed)
-        drawn, rng = draw.support.view(len(rows.classes), -1), np.random.default_rng(seed)
-        sizes = rng.permutation([RARE_FILES if uneven and turn % 2 else POOL_PER_CLASS for turn in range(len(drawn))])
-        start, pool = drawn[:, 0], torch.cat([files[1 : 1 + size] for files, size in zip(drawn, sizes, strict=True)])
+        drawn = draw.support.view(len(rows.classes), -1)
+        start, pool = drawn[:, 0], drawn[:, 1:].flatten()
         first = fitted(rows.take(start), own)
         ends = {name: labelling_rounds(rows, start, pool, pick, own, seed, first) for name, pick in PICKERS.items()}
         for name, taught in (ends | {"the whole pool": torch.cat([start, pool])}).items():
@@ -166,7 +163,7 @@ def measure_suggest(domains: list[Domain], defaults: dict[str, Defaults], draws:
     gains = np.mean([np.subtract(figures["suggest"][name], figures["random"][name]) for name in names], 0)
     error = gains.std(ddof=1) / draws**0.5
     print(f"suggest gains {gains.mean():.2f} over random picks, with a standard error of {error:.2f}")
-    title = f"Accuracy after {ROUNDS} rounds from {'an uneven' if uneven else 'an even'} pool"
+    title = f"Accuracy after {ROUNDS} rounds"
     show(title, names, figures)
 
 
@@ -215,8 +212,7 @@ def measure_detector(domains: list[Domain], defaults: dict[str, Defaults], draws
 MEASURES = {
     "check": measure_check,
     "detector": measure_detector,
-    "suggest": partial(measure_suggest, uneven=False),
-    "uneven": partial(measure_suggest, uneven=True),
+    "suggest": measure_suggest,
     "discovery": measure_discovery,
 }
 
