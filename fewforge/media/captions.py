@@ -55,7 +55,7 @@ def is_box_file(path: Path) -> bool:
 
 
 def read_annotations(root: Path, files: Sequence[Path], media: Sequence[Path]) -> Annotations:
-    notes, owners = Annotations(), _Owners(media)
+    notes, owners = Annotations(), Owners(media)
     first_rows: dict[tuple[Path, str], str] = {}
     for path in files:
         if path.name.lower() in TABLES:
@@ -75,7 +75,7 @@ def read_annotations(root: Path, files: Sequence[Path], media: Sequence[Path]) -
     return notes
 
 
-class _Owners:
+class Owners:
     """The images and videos that a name refers to, with or without their suffix, and in any case."""
 
     def __init__(self, media: Sequence[Path]) -> None:
@@ -97,22 +97,20 @@ class _Owners:
         return namesakes if len(namesakes) == 1 and namesakes[0].is_relative_to(folder) else []
 
 
-def _read_table(path: Path, owners: _Owners, notes: Annotations, first_rows: dict[tuple[Path, str], str]) -> None:
+def _read_table(path: Path, owners: Owners, notes: Annotations, first_rows: dict[tuple[Path, str], str]) -> None:
     """`first_rows` says where each file's label and group were given."""
     unmatched: list[str] = []
     columns: set[str] = set()
     for number, row in read_rows(path):
         columns |= row.keys()
         place = f"{path}, line {number}"
-        name = _one_value(row, "filename", place, tidy=False)
+        name = one_value(row, "filename", place, tidy=False)
         if not (described := owners.named(path.parent, name)):
             unmatched.append(f"line {number} ({name!r})")
         for owner in described:
-            for column, values in row.items():
-                if column.rstrip("0123456789") in CAPTION_COLUMNS:
-                    notes.captions[owner].extend(filter(None, map(_tidy, values)))
+            notes.captions[owner].extend(row_captions(row))
             for column, known in (("label", notes.labels), ("group", notes.groups)):
-                if not (value := _one_value(row, column, place)):
+                if not (value := one_value(row, column, place)):
                     continue
                 first = first_rows.setdefault((owner, column), place)
                 if known.setdefault(owner, value) != value:
@@ -127,7 +125,12 @@ def _read_table(path: Path, owners: _Owners, notes: Annotations, first_rows: dic
         log.warning("%s is not used: it has no column named %s, label or group.", path, ", ".join(CAPTION_COLUMNS))
 
 
-def _one_value(row: dict[str, list[str]], column: str, place: str, tidy: bool = True) -> str:
+def row_captions(row: dict[str, list[str]]) -> tuple[str, ...]:
+    cells = (values for column, values in row.items() if column.rstrip("0123456789") in CAPTION_COLUMNS)
+    return tuple(caption for values in cells for value in values if (caption := _tidy(value)))
+
+
+def one_value(row: dict[str, list[str]], column: str, place: str, tidy: bool = True) -> str:
     values = {_tidy(value) if tidy else value.strip() for value in row.get(column, ())} - {""}
     if len(values) > 1:
         raise InputError(f"{place} gives more than one {column}: {name_some(sorted(values))}. Keep one.")

@@ -26,6 +26,7 @@ SEEK_FROM_SECONDS = 20
 # A video is whole if this share of it decodes, or if all but these few frames do.
 WHOLE_SHARE = 0.9
 SPARE_FRAMES = 2
+REORDERED_FRAMES = 16
 CLOCK_JUMP_BACK, CLOCK_JUMP_AHEAD = 1, 10
 CUT_SHORT = "it is cut short. Copy it again, or save what is left of it as MP4"
 
@@ -74,15 +75,24 @@ class Video:
         """Every frame that decodes, after its time from the first one and its duration."""
         start, time, seconds = None, 0.0, 0.0
         for frame in self._checked_frames():
-            # An AVI stores no presentation times, and with B-frames FFmpeg's guesses are out of order.
-            stamp = frame.dts if self.format == "avi" else frame.pts
+            stamp = self._stamp(frame)
             time = time + self.period if stamp is None else float(stamp * self.stream.time_base)
             start = time if start is None else start
             jump = time - start - seconds
             if self.format in BROADCAST and _is_jump(jump):
                 start += jump - self.period
             seconds = max(seconds, time - start)
-            yield seconds, float(frame.duration * self.stream.time_base) if frame.duration else self.period, frame
+            yield seconds, self._duration(frame), frame
+
+    def timed_frames_from(self, seconds: float) -> Iterator[tuple[float, float, Any]] | None:
+        """Like `timed_frames`, from a key frame before that time, or None if only reading it through gives them."""
+        first = next(self._checked_frames(), None)
+        if first is None or (origin := self._stamp(first)) is None:
+            return None
+        if self.format in BROADCAST and self._clock_jumps():
+            return None
+        frames = self._seek_key_frame(origin + int(seconds / self.stream.time_base) - self._reordering)
+        return frames and self._timed_from(origin, frames)
 
     def sample(self, count: int) -> list[Any] | None:
         """`count` evenly spread frames of a long video, or None if only reading it through can give them."""
@@ -94,6 +104,28 @@ class Video:
             if frames[-1] is None:
                 return None
         return frames if self.damaged <= SPARE_FRAMES * count and self._end_is_there() else None
+
+    def _timed_from(self, origin: int, frames: Iterator[Any]) -> Iterator[tuple[float, float, Any]]:
+        seconds, good, self.damaged = 0.0, 0, 0
+        for frame in frames:
+            good += 1
+            stamp = self._stamp(frame)
+            time = seconds + self.period if stamp is None else float((stamp - origin) * self.stream.time_base)
+            seconds = max(seconds, time)
+            yield seconds, self._duration(frame), frame
+        self._check_damage(good)
+
+    def _stamp(self, frame: Any) -> int | None:
+        """An AVI stores no presentation times, and with B-frames FFmpeg's guesses are out of order."""
+        return frame.dts if self.format == "avi" else frame.pts
+
+    @property
+    def _reordering(self) -> int:
+        """By how many ticks a frame's `_stamp` may follow the time by which FFmpeg seeks."""
+        return math.ceil(REORDERED_FRAMES * self.period / self.stream.time_base) if self.format == "avi" else 0
+
+    def _duration(self, frame: Any) -> float:
+        return float(frame.duration * self.stream.time_base) if frame.duration else self.period
 
     def _checked_frames(self) -> Iterator[Any]:
         """Damaged frames are skipped, as players do, unless they are many or the file ends early."""
@@ -117,6 +149,9 @@ class Video:
             raise ValueError(f"it is cut short, after {reached:.1f} of {self.seconds:.1f} seconds. Copy it again")
         if self.format in BROADCAST and last_is_damaged:
             raise ValueError(CUT_SHORT)
+        self._check_damage(good)
+
+    def _check_damage(self, good: int) -> None:
         if self.damaged > max(SPARE_FRAMES, (1 - WHOLE_SHARE) * (good + self.damaged)):
             raise ValueError(f"{self.damaged} of its {good + self.damaged} frames are damaged")
 

@@ -5,17 +5,20 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fewforge.errors import InputError, name_some
-from fewforge.media.captions import Annotations, is_box_file, read_annotations
+from fewforge.media.captions import TABLES, Annotations, is_box_file, read_annotations
+from fewforge.media.digests import media_digest, video_digest
+from fewforge.media.frame_folders import frame_files
 from fewforge.media.images import Box
 from fewforge.media.kinds import is_media, is_video
 from fewforge.media.split_folders import find_splits
+from fewforge.media.timeline import Span
 from fewforge.media.walking import ModelFolder, entries, survey
-from fewforge.utils.files import digest, file_digest
+from fewforge.utils.files import digest
 
 log = logging.getLogger(__name__)
 
@@ -28,17 +31,26 @@ SOURCE_PATTERNS = (
 
 @dataclass(frozen=True)
 class Item:
-    """One labelled image or video. `group` is the user's name for all files that show the same thing."""
+    """One labelled image or video.
+
+    Attributes:
+        group: The user's name for all files that show the same thing.
+        span: The time range of the video that is meant, if not all of it is.
+        frame_folder: Whether `path` is a folder of numbered frames.
+    """
 
     path: Path
     label: str
     captions: tuple[str, ...] = ()
     box: Box | None = None
     group: str | None = None
+    span: Span | None = None
+    frame_folder: bool = False
 
     @property
     def id(self) -> str:
-        return f"{self.label}/{self.path.name}"
+        # Media fragment URIs write a time range in this way.
+        return f"{self.label}/{self.path.name}" + (f"#t={str(self.span).replace('-', ',')}" if self.span else "")
 
 
 @dataclass(frozen=True)
@@ -54,18 +66,37 @@ class ClassFolders:
             )
 
 
+def as_item(file: Path | Item) -> Item:
+    return file if isinstance(file, Item) else Item(file, "")
+
+
+def is_clip(source: object) -> bool:
+    """Whether it is a video, a time range of one, or an item that is a folder of frames."""
+    return (source.frame_folder or is_video(source.path)) if isinstance(source, Item) else is_video(source)
+
+
+def media_below(root: Path, frame_folders: bool = False) -> list[Path]:
+    """The images, videos and folders of frames that can be reached below a folder."""
+    found = (path for path in survey(root, frame_folders) if isinstance(path, Path))
+    return [path for path in found if path.is_dir() or is_media(path)]
+
+
 def source_video(path: Path) -> str | None:
     """The video that a clip was cut from, if its name follows UCF101, HMDB51 or Olympic Sports."""
-    matches = (pattern.fullmatch(path.stem) for pattern in SOURCE_PATTERNS)
+    matches = (pattern.fullmatch(path.name if path.is_dir() else path.stem) for pattern in SOURCE_PATTERNS)
     return next((match[1] for match in matches if match), None)
 
 
-def read_class_folders(root: Path) -> ClassFolders:
-    """Read `root/<class>/**/<file>`, with the captions, descriptions and labels found beside the files."""
+def read_class_folders(root: Path, frame_folders: bool = False) -> ClassFolders:
+    """Read `root/<class>/**/<file>`, with the captions, descriptions and labels found beside the files.
+
+    With `frame_folders`, each folder of numbered frames inside a class folder is one clip.
+    """
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give a folder that holds one sub-folder per class.")
-    files, folders = _files_and_folders(root)
-    found = {path: is_media(path) for path in files}
+    files, folders = _files_and_folders(root, frame_folders)
+    clips = {path for path in files if frame_folders and path.is_dir()}
+    found = {path: path in clips or is_media(path) for path in files}
     media = [path for path in files if found[path]]
     notes = read_annotations(root, files, media)
     depth = len(root.parts)
@@ -87,7 +118,8 @@ def read_class_folders(root: Path) -> ClassFolders:
         elif (label := classes.get(path.parts[depth])) is None:
             loose.append(path)
             continue
-        items.append(Item(path, label, tuple(notes.captions.get(path, ())), group=notes.groups.get(path)))
+        captions = tuple(notes.captions.get(path, ()))
+        items.append(Item(path, label, captions, group=notes.groups.get(path), frame_folder=path in clips))
     if loose and items:
         reason = "have no label and are" if labels else "are"
         log.warning("Left out, as they %s in no class folder: %s", reason, name_some(loose))
@@ -101,10 +133,10 @@ def read_class_folders(root: Path) -> ClassFolders:
     return ClassFolders(items, descriptions, empty)
 
 
-def _files_and_folders(root: Path) -> tuple[list[Path], list[str]]:
+def _files_and_folders(root: Path, frame_folders: bool) -> tuple[list[Path], list[str]]:
     """All files, and the folders at the top but for those that hold nothing but models or a detector's boxes."""
     files, models = [], []
-    for found in survey(root):
+    for found in _with_frame_folders(root) if frame_folders else survey(root):
         if isinstance(found, OSError):
             raise InputError(f"{found.filename} cannot be read: {found.strerror}. Allow reading it, or move it away.")
         if isinstance(found, ModelFolder):
@@ -115,8 +147,23 @@ def _files_and_folders(root: Path) -> tuple[list[Path], list[str]]:
     only_clutter = {path.parts[depth]: True for path in models}
     for path in files:
         if only_clutter.get(top := path.parts[depth], True):
-            only_clutter[top] = is_box_file(path)
+            only_clutter[top] = is_box_file(path) or path.parent == root  # A clip at the top is no class.
     return files, [name for name, is_folder in entries(root) if is_folder and not only_clutter.get(name)]
+
+
+def _with_frame_folders(root: Path) -> Iterator[Path | ModelFolder | OSError]:
+    """Numbered images straight in a class folder stay stills. Folders at the top are clips if a table labels them."""
+    found = list(survey(root, frame_folders=True))
+    clips = {path for path in found if isinstance(path, Path) and path.is_dir()}
+    has_table = any(isinstance(path, Path) and path.parent == root and path.name.lower() in TABLES for path in found)
+    at_top = {path for path in clips if path == root or path.parent == root}
+    if clips == at_top and (root in clips or not clips or not has_table):
+        raise InputError(
+            f"No class folder in {root} holds a folder of numbered frames. "
+            "Lay clips out as CLASS/CLIP/1.jpg, or leave out --frame-folders."
+        )
+    for path in found:
+        yield from survey(path) if isinstance(path, Path) and path in at_top and clips != at_top else [path]
 
 
 def _check_no_splits(root: Path, members: dict[str, list[Path]], labels: dict[Path, str]) -> None:
@@ -164,11 +211,13 @@ def class_name(folder: str) -> str:
 def check_no_shared_files(items: Sequence[Item]) -> None:
     by_size: dict[int, list[Item]] = defaultdict(list)
     for item in items:
-        by_size[item.path.stat().st_size].append(item)
+        if item.span is None:  # `read_ranges` checks those against each other.
+            files = frame_files(item.path) if item.frame_folder else [item.path]
+            by_size[sum(file.stat().st_size for file in files)].append(item)
     by_content: dict[str, list[Item]] = defaultdict(list)
     for size, alike in by_size.items():
         for item in alike if size and len({item.label for item in alike}) > 1 else ():
-            by_content[file_digest(item.path)].append(item)
+            by_content[media_digest(item.path)].append(item)
     shared = [copies for copies in by_content.values() if len({item.label for item in copies}) > 1]
     if shared:
         lines = "".join(f"\n  {' = '.join(str(item.path) for item in copies)}" for copies in shared)
@@ -176,10 +225,14 @@ def check_no_shared_files(items: Sequence[Item]) -> None:
 
 
 def known_group(file: object) -> str | None:
-    """The group that the user gave a file, or else the source video in its name."""
-    if isinstance(file, Item):
-        return file.group or known_group(file.path)
-    return source if isinstance(file, Path) and (source := source_video(file)) and is_video(file) else None
+    """The group that the user gave a file, or else the source video in its name, or the video that it is a range of."""
+    if not isinstance(file, Path | Item):
+        return None
+    if (item := as_item(file)).group:
+        return item.group
+    if (source := source_video(item.path)) and is_clip(item):
+        return source
+    return video_digest(item.path) if item.span else None
 
 
 def source_groups(items: Sequence[Item]) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""The rows of `metadata.csv` and `metadata.jsonl`, as people and spreadsheets save them."""
+"""The rows of CSV and JSON Lines tables, as people and spreadsheets save them."""
 
 import csv
 import io
@@ -19,13 +19,13 @@ WHOLE, FRACTION = re.compile(r"(-?\d+)\.0"), re.compile(r"-?\d*\.\d*[1-9]0*")
 Cells = Iterable[tuple[str, Any]]
 
 
-def read_rows(path: Path) -> list[tuple[int, dict[str, list[str]]]]:
+def read_rows(path: Path, usual_header: str = "file_name,text") -> list[tuple[int, dict[str, list[str]]]]:
     """Each row's line number and its values by column, whose name is in lower case, without spaces and underscores.
 
     A column has several values if the header repeats it, or if its cell is a JSON list.
     """
     rows = []
-    for number, cells in _json_rows(path) if path.suffix.lower() == ".jsonl" else _csv_rows(path):
+    for number, cells in _json_rows(path) if path.suffix.lower() == ".jsonl" else _csv_rows(path, usual_header):
         row: dict[str, list[str]] = defaultdict(list)
         for column, cell in cells:
             values = cell if isinstance(cell, list) else [cell]
@@ -43,11 +43,11 @@ def _restore_integers(cells: list[list[str]]) -> None:
             cell[:] = [whole[1] if (whole := WHOLE.fullmatch(value.strip())) else value for value in cell]
 
 
-def _csv_rows(path: Path) -> Iterator[tuple[int, Cells]]:
+def _csv_rows(path: Path, usual_header: str) -> Iterator[tuple[int, Cells]]:
     lines = read_text(path).split("\n")
     start = next((index for index, line in enumerate(lines) if HEADER.search(line)), None)
     if start is None:
-        raise InputError(f"{path} has no file_name column. Start it with a line such as: file_name,text")
+        raise InputError(f"{path} has no file_name column. Start it with a line such as: {usual_header}")
     delimiter = max(",;\t|", key=lines[start].count)
     table = io.StringIO("\n".join(line.rstrip() for line in lines[start:]))
     # Without `strict`, a stray quote would swallow all later rows.
@@ -62,7 +62,7 @@ def _csv_rows(path: Path) -> Iterator[tuple[int, Cells]]:
     except csv.Error as error:
         raise InputError(
             f"{path}, line {start + reader.line_num}: {error}. "
-            f"Put quotes around a caption that contains {delimiter!r} or a quote, and double the quotes inside."
+            f"Put quotes around a cell that contains {delimiter!r} or a quote, and double the quotes inside."
         ) from error
 
 

@@ -17,7 +17,23 @@ STILL_FRAMES = 4
 MAX_REPEAT_RATE = 30
 # A frame that reaches no further than this into a window is not part of it.
 SLIVER_SECONDS = 0.05
+# Containers round time stamps, some of them to a millisecond.
+ROUNDING_SECONDS = 0.0005
 EPSILON = 1e-6
+
+
+class Span(NamedTuple):
+    """A time range, in seconds from a video's first frame."""
+
+    start: float
+    end: float
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    def __str__(self) -> str:
+        return "-".join(f"{time:.3f}".rstrip("0").rstrip(".") for time in self)
 
 
 class Frame(NamedTuple):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fewforge.errors import InputError
+from fewforge.media.frame_folders import are_frames
 from fewforge.utils.files import read_json
 
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "icon\r"}
@@ -18,16 +19,21 @@ class ModelFolder:
     path: Path
 
 
-def walk(folder: Path) -> Iterator[Path]:
-    """Yield the files below a folder in order, without hidden files, system clutter and models."""
-    for found in survey(folder):
+def walk(folder: Path, frame_folders: bool = False) -> Iterator[Path]:
+    """Yield the files below a folder in order, without hidden files, system clutter and models.
+
+    With `frame_folders`, a folder of numbered frames stands in place of its files, even if it is `folder` itself.
+    """
+    for found in survey(folder, frame_folders):
         if isinstance(found, OSError):
             raise found
         if isinstance(found, Path):
             yield found
 
 
-def survey(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path | ModelFolder | OSError]:
+def survey(
+    folder: Path, frame_folders: bool = False, above: frozenset[Path] = frozenset()
+) -> Iterator[Path | ModelFolder | OSError]:
     """Like `walk`, but it also yields the models that it passes and the errors that it meets, and carries on."""
     try:
         if (real := folder.resolve()) in above:
@@ -36,13 +42,16 @@ def survey(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path 
     except OSError as error:
         yield error
         return
+    if frame_folders and are_frames(found):
+        yield folder
+        return
     for name, is_folder in found:
         if not is_folder:
             yield folder / name
         elif is_model_folder(folder / name):
             yield ModelFolder(folder / name)
         else:
-            yield from survey(folder / name, above | {real})
+            yield from survey(folder / name, frame_folders, above | {real})
 
 
 def entries(folder: Path) -> list[tuple[str, bool]]:

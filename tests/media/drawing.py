@@ -87,3 +87,25 @@ def mux(file, stream, packets):
         packet.stream, packet.time_base, packet.is_keyframe = stream, Fraction(1, 10), True
         packet.pts = packet.dts = number
         file.mux(packet)
+
+
+def texture(seed, side):
+    return noise(seed, (side // 6, side // 6)).resize((side, side), Image.Resampling.BICUBIC)
+
+
+def moving_patch(direction, frames=12, seed=0, pan=0):
+    """64-pixel frames in which a patch crosses the middle in a (right, down) direction, while the camera pans."""
+    pictures = []
+    for step in np.linspace(-1, 1, frames):
+        scene = texture(seed, 96)
+        scene.paste(texture(seed + 100, 24), [round(36 + 10 * step * share) for share in direction])
+        left = round(16 + pan * step)
+        pictures.append(scene.crop((left, 16, left + 64, 80)))
+    return pictures
+
+
+def write_frames(folder, pictures, name="frame{}.png", first=1):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, picture in enumerate(pictures, first):
+        picture.save(folder / name.format(number))
+    return folder
