@@ -27,11 +27,11 @@ Label = str | int
 
 @dataclass(frozen=True)
 class View:
-    """One run of columns: a network's output, or statistics of its inner layers.
+    """One run of columns: a network's output, statistics of its inner layers, or motion.
 
     Attributes:
         family: The kind of network, such as `siglip`, or nothing if it is not known.
-        part: `output`, or the name of a group of inner layers.
+        part: `output`, or the name of a further view, which `FeatureSet.outputs` drops.
         text_encoder: The name and revision of the network that puts text into this view's space, if there is one.
     """
 

@@ -1,7 +1,7 @@
 """Backbones by name: one network, or several side by side."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -15,8 +15,12 @@ from fewforge.backbones.clips import C3D, TORCHVISION_MODELS, TorchvisionEncoder
 from fewforge.backbones.families import check_image_family
 from fewforge.backbones.hub import fetch
 from fewforge.backbones.images import TransformersEncoder
+from fewforge.backbones.motion import MOTION, MotionEncoder
+from fewforge.backbones.pretrained import Pretrained
 from fewforge.backbones.timm_models import TimmEncoder
 from fewforge.backbones.trained import TrainedEncoder
+from fewforge.backbones.vjepa import VJepaEncoder
+from fewforge.backbones.xclip import XClipEncoder
 from fewforge.errors import InputError
 from fewforge.features import View, widths_of
 from fewforge.media.images import Preprocess
@@ -25,7 +29,9 @@ from fewforge.utils.storage import Network
 
 DEFAULT_BACKBONE = "facebook/dinov2-small+google/siglip-base-patch16-224"
 DEFAULT_WIDTHS = (4224, 1152)  # With and without its inner layers.
+DEFAULT_VIDEO_BACKBONE = f"microsoft/xclip-base-patch32+{MOTION}"
 FRAMES_PER_VIDEO = 4
+VIDEO_ENCODERS: dict[str, Callable[[Pretrained], Encoder]] = {"xclip": XClipEncoder, "vjepa2": VJepaEncoder}
 
 
 def open_encoder(name: str, revision: str | None = None) -> Encoder:
@@ -34,10 +40,14 @@ def open_encoder(name: str, revision: str | None = None) -> Encoder:
         return C3D(checkpoint)
     if architecture in TORCHVISION_MODELS:
         return TorchvisionEncoder(architecture, checkpoint)
+    if name == MOTION:
+        return MotionEncoder()
     if name.endswith(".safetensors"):
         return TrainedEncoder(Path(name).expanduser())
     model = fetch(name, revision, check_image_family, images_only=True)
-    return TimmEncoder(model) if model.is_timm else TransformersEncoder(model)
+    if model.is_timm:
+        return TimmEncoder(model)
+    return VIDEO_ENCODERS.get(model.config["model_type"], TransformersEncoder)(model)
 
 
 class Backbone:

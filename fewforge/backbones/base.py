@@ -10,10 +10,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from fewforge.backbones.inner_layers import InnerView, reduced_width
+from fewforge.backbones.inner_layers import reduced_width
 from fewforge.errors import InputError
 from fewforge.features import View
 from fewforge.media.images import Preprocess
+from fewforge.media.sampling import evenly
 from fewforge.utils.devices import best_device, fast_dtype
 
 Forward = Callable[[Tensor], Tensor]
@@ -31,7 +32,7 @@ class Encoder(ABC):
             It is empty for most networks. A recipe records it, so features of two variants are never mixed.
         family: The kind of network, where `auto` has defaults for it.
         reads_text: Whether the model also puts text into the space of its output.
-        inner_views: The statistics of inner layers that follow its output.
+        inner_views: The views that follow its output, such as statistics of inner layers.
     """
 
     name: str
@@ -43,7 +44,7 @@ class Encoder(ABC):
     frame_rate = 0.0
     family = ""
     reads_text = False
-    inner_views: Sequence[InnerView] = ()
+    inner_views: Sequence[Any] = ()
 
     def __init__(self) -> None:
         self.device = best_device()
@@ -77,9 +78,13 @@ class Encoder(ABC):
         return self([np.zeros((*frames, self.preprocess.crop, self.preprocess.crop, 3), np.uint8)]).shape[1]
 
     @property
+    def output_view(self) -> View:
+        return View(self.width, self.family, text_encoder=(self.name, self.revision) if self.reads_text else None)
+
+    @property
     def views(self) -> list[View]:
-        output = View(self.width, self.family, text_encoder=(self.name, self.revision) if self.reads_text else None)
-        return [output, *(View(reduced_width(self.width), self.family, view.part) for view in self.inner_views)]
+        inner = (View(reduced_width(self.width), self.family, view.part) for view in self.inner_views)
+        return [self.output_view, *inner]
 
     @torch.no_grad()
     def __call__(self, pieces: Sequence[np.ndarray]) -> Tensor:
@@ -91,3 +96,14 @@ class Encoder(ABC):
         if not features.isfinite().all():
             raise InputError(f"The backbone {self.name} gave NaN or infinite features. Its weights are damaged.")
         return features
+
+
+class ClipEncoder(Encoder):
+    """A video network that sees a clip of any length at once, as `clip_frames` frames that are chosen by time.
+
+    Other video networks see every frame, a chunk at a time.
+    """
+
+    def moments(self, seconds: float, period: float) -> list[float]:
+        """When its frames are on the screen, in a clip of that length whose frames each last `period` seconds."""
+        return evenly(self.clip_frames, seconds)

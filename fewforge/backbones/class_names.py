@@ -11,6 +11,8 @@ from fewforge.backbones.text import encode_captions
 from fewforge.features import Label, View, text_view
 
 TEMPLATES = ("{}", "a photo of a {}.")
+# A video network's classes are often actions, but may be things.
+TEMPLATES_BY_FAMILY = {"xclip": (*TEMPLATES, "a video of a person {}.", "a video of a person doing {}.")}
 LEADING_NUMBER = re.compile(r"(\d+)([._)\s-]+)([^\W\d].*)", re.DOTALL)
 
 
@@ -39,15 +41,15 @@ def name_vectors(
     """
     if (found := text_view(views)) is None or found[1].text_encoder is None:
         return {}
-    names = readable_names(classes)
+    names, templates = readable_names(classes), TEMPLATES_BY_FAMILY.get(found[1].family, TEMPLATES)
     stems = [re.sub(r"[\W\d_]+$", "", name) for name in names]
     uses = Counter(stems)
     texts = {}
     for label, name, stem in zip(classes, names, stems, strict=True):
         numbered = (len(stem) < 2 and stem.isascii()) or uses[stem] > max(1, len(classes) // 2)
-        own = [descriptions[label]] * len(TEMPLATES) if descriptions.get(label) else []
+        own = [descriptions[label]] * len(templates) if descriptions.get(label) else []
         if not numbered or (label in needed and not own):
-            own += [template.format(name) for template in TEMPLATES]
+            own += [template.format(name) for template in templates]
         if own:
             texts[label] = own
     if not texts:

@@ -1,29 +1,48 @@
 """Images and videos to features, decoded ahead of the network."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice, tee
+from contextlib import ExitStack
+from functools import partial
+from itertools import groupby, islice, tee
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from fewforge.backbones import Backbone
-from fewforge.backbones.base import Encoder
+from fewforge.backbones.base import ClipEncoder, Encoder
 from fewforge.backbones.frame_rates import at_rate
+from fewforge.backbones.pieces import (
+    Pieces,
+    Source,
+    held_clip,
+    reads_chunks,
+    samplers,
+    source_frames,
+    source_pieces,
+    stacked,
+)
 from fewforge.errors import InputError, UnreadableError
-from fewforge.media.folders import Item
-from fewforge.media.images import from_array, read_image, to_rgb
-from fewforge.media.videos import Frame, chunks, evenly_spaced, is_video, read_frames, sample_pictures
+from fewforge.media.folders import Item, as_item
+from fewforge.media.player import Player
+from fewforge.media.sampling import sample_ranges, sample_windows
+from fewforge.media.timeline import Frame, Span, chunks, evenly_spaced
+
+__all__ = ["Source", "batched", "encode", "encode_frames", "encode_windows", "encode_with_pictures"]
 
 T = TypeVar("T")
-Source = Path | Item | Image.Image | np.ndarray
+Change = Callable[[np.ndarray], np.ndarray]
+Result = tuple[Tensor, list[np.ndarray]] | InputError
+# A tag, the pieces for each network or the error in their place, and all frames for the networks that read chunks.
+Job = tuple[T, Pieces | InputError, Callable[[], Iterable[Frame]]]
 
 PICTURES_PER_BATCH = {"cpu": 8, "cuda": 128}
+# A network that sees whole clips takes this many times as many frames at once.
+CLIP_BATCH_FACTOR = 4
 
 
 def encode(backbone: Backbone, sources: Iterable[Source]) -> Iterator[Tensor | InputError]:
@@ -33,44 +52,56 @@ def encode(backbone: Backbone, sources: Iterable[Source]) -> Iterator[Tensor | I
 
 
 def encode_with_pictures(
-    backbone: Backbone, sources: Iterable[Source], change: Callable[[np.ndarray], np.ndarray] | None = None
-) -> Iterator[tuple[Tensor, list[np.ndarray]] | InputError]:
-    """Like `encode`, with the pictures that the first network saw. Image networks see each after `change`."""
-    size = PICTURES_PER_BATCH[backbone.encoders[0].device.type]
-    for batch in batched(_decoded_ahead(backbone, sources, 2 * size), size):
-        pooled = []
-        for position, encoder in enumerate(backbone.encoders):
-            own = [pieces[position] for _, pieces in batch if not isinstance(pieces, InputError)]
-            flat = [change(piece) if change else piece for pieces in own for piece in pieces]
-            features = torch.cat([encoder(part) for part in batched(flat, size)]) if flat else torch.empty(0)
-            pooled.append(iter(features.split([len(pieces) for pieces in own])))
-        for source, pieces in batch:
-            if isinstance(pieces, InputError):
-                yield pieces
-                continue
-            parts = [next(features).mean(0) for features in pooled]
-            try:
-                for position, encoder in enumerate(backbone.encoders):
-                    if encoder.clip_frames:
-                        parts[position] = _encode_chunks(encoder, _frames(source))
-            except UnreadableError as error:
-                yield error
-                continue
-            yield backbone.join(parts), pieces[0]
+    backbone: Backbone, sources: Iterable[Source], change: Change | None = None
+) -> Iterator[Result]:
+    """Like `encode`, with the pictures that the first network saw. Image networks see each after `change`.
+
+    Time ranges of one video that follow each other in `sources` are read in one pass.
+    """
+    for video, run in groupby(
+        sources, lambda source: source.path if isinstance(source, Item) and source.span else None
+    ):
+        if video is None:
+            yield from (result for _, result in _run(backbone, _decoded_ahead(backbone, run), change))
+        else:
+            spans = [source.span for source in run if isinstance(source, Item) and source.span]
+            yield from _encode_ranges(backbone, video, spans, change)
+
+
+def encode_windows(
+    backbone: Backbone, video: Path | Item, window: float, step: float | None = None
+) -> Iterator[tuple[Span, Tensor]]:
+    """Each window's time range and (D,) features, which are those of the same range as an item.
+
+    Windows start every `step` seconds, by default one after another, and the last one ends with the video.
+    Raises UnreadableError where the video is damaged, after the windows before that place.
+    """
+    path = as_item(video).path
+    with Player(path) as player, _ChunkReader(path) as frames_of:
+        sampled = sample_windows(player, window, window if step is None else step, samplers(backbone))
+        jobs = ((span, stacked(backbone, samples), partial(frames_of, span)) for span, samples in sampled)
+        for span, result in _run(backbone, _until_error(jobs, Span(0, 0))):
+            if isinstance(result, InputError):
+                raise result
+            yield span, result[0]
 
 
 def encode_frames(backbone: Backbone, frames: Iterable[Frame]) -> Tensor:
-    """(D,) features of part of a video."""
+    """(D,) features of a stream of frames."""
     if any(encoder.clip_frames for encoder in backbone.encoders):
         streams: Iterable[Iterable[Frame]] = tee(frames, len(backbone.encoders))
     else:
         streams = [evenly_spaced(frames, backbone.frames)] * len(backbone.encoders)
-    parts = [
-        _encode_chunks(encoder, own)
-        if encoder.clip_frames
-        else encoder([encoder.prepare(frame.picture()) for frame in evenly_spaced(own, backbone.frames)]).mean(0)
-        for encoder, own in zip(backbone.encoders, streams, strict=True)
-    ]
+    parts = []
+    for encoder, own in zip(backbone.encoders, streams, strict=True):
+        if reads_chunks(encoder):
+            parts.append(_encode_chunks(encoder, own))
+        elif isinstance(encoder, ClipEncoder):
+            parts.append(encoder([held_clip(encoder, own)])[0])
+        else:
+            parts.append(
+                encoder([encoder.prepare(one.picture()) for one in evenly_spaced(own, backbone.frames)]).mean(0)
+            )
     return backbone.join(parts)
 
 
@@ -80,48 +111,91 @@ def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-Pieces = list[list[np.ndarray]]
+def _run(backbone: Backbone, jobs: Iterable[Job[T]], change: Change | None = None) -> Iterator[tuple[T, Result]]:
+    size = PICTURES_PER_BATCH[backbone.encoders[0].device.type]
+    for batch in batched(jobs, size):
+        pooled = []
+        for position, encoder in enumerate(backbone.encoders):
+            own = [pieces[position] for _, pieces, _ in batch if not isinstance(pieces, InputError)]
+            flat = [
+                change(piece) if change and not encoder.clip_frames else piece for pieces in own for piece in pieces
+            ]
+            each = max(1, CLIP_BATCH_FACTOR * size // encoder.clip_frames) if encoder.clip_frames else size
+            features = torch.cat([encoder(part) for part in batched(flat, each)]) if flat else torch.empty(0)
+            pooled.append(iter(features.split([len(pieces) for pieces in own])))
+        for tag, pieces, frames in batch:
+            if isinstance(pieces, InputError):
+                yield tag, pieces
+                continue
+            parts = [next(features).mean(0) for features in pooled]
+            try:
+                for position, encoder in enumerate(backbone.encoders):
+                    if reads_chunks(encoder):
+                        parts[position] = _encode_chunks(encoder, frames())
+            except UnreadableError as error:
+                yield tag, error
+                continue
+            seen = [frame for clip in pieces[0] for frame in clip] if backbone.encoders[0].clip_frames else pieces[0]
+            yield tag, (backbone.join(parts), seen)
 
 
-def _decoded_ahead(
-    backbone: Backbone, sources: Iterable[Source], ahead: int
-) -> Iterator[tuple[Source, Pieces | InputError]]:
+def _decoded_ahead(backbone: Backbone, sources: Iterable[Source]) -> Iterator[Job[None]]:
+    ahead = 2 * PICTURES_PER_BATCH[backbone.encoders[0].device.type]
     waiting: deque[tuple[Source, Future[Pieces | InputError]]] = deque()
+
+    def oldest() -> Job[None]:
+        source, future = waiting.popleft()
+        return None, future.result(), partial(source_frames, source)
+
     with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
         for source in sources:
-            waiting.append((source, pool.submit(_decode, backbone, source)))
+            waiting.append((source, pool.submit(source_pieces, backbone, source)))
             if len(waiting) > ahead:
-                oldest, future = waiting.popleft()
-                yield oldest, future.result()
-        yield from ((source, future.result()) for source, future in waiting)
+                yield oldest()
+        while waiting:
+            yield oldest()
 
 
-def _decode(backbone: Backbone, source: Source) -> Pieces | InputError:
-    """For each image network, the source's pictures as it takes them. Video networks stream theirs later."""
-    sides = [max(encoder.preprocess.resize) for encoder in backbone.encoders if not encoder.clip_frames]
+def _encode_ranges(backbone: Backbone, path: Path, spans: Sequence[Span], change: Change | None) -> Iterator[Result]:
+    """A result for each span, in their order. Where the video is damaged, those that are left get its error."""
+
+    def jobs() -> Iterator[Job[int]]:
+        with Player(path) as player:
+            for index, span, samples in sample_ranges(player, spans, samplers(backbone)):
+                if isinstance(span, InputError):
+                    yield index, span, tuple
+                else:
+                    yield index, stacked(backbone, samples), partial(frames_of, span)
+
+    early: dict[int, Result] = {}
+    with _ChunkReader(path) as frames_of:
+        results = _run(backbone, _until_error(jobs(), -1), change)
+        for index in range(len(spans)):
+            while index not in early and -1 not in early:
+                early.update([next(results)])
+            yield early.pop(index) if index in early else early[-1]
+
+
+def _until_error(jobs: Iterable[Job[T]], tag: T) -> Iterator[Job[T]]:
+    """An error ends the jobs as one of them, so that those before it in its batch still get their features."""
     try:
-        pictures = _pictures(source, backbone.frames, max(sides)) if sides else []
+        yield from jobs
     except UnreadableError as error:
-        return error
-    return [[] if encoder.clip_frames else list(map(encoder.prepare, pictures)) for encoder in backbone.encoders]
+        yield tag, error, tuple
 
 
-def _pictures(source: Source, frames: int, side: int) -> list[Image.Image]:
-    if isinstance(source, np.ndarray):
-        return [from_array(source)]
-    if isinstance(source, Image.Image):
-        return [to_rgb(source)]
-    path, box = (source.path, source.box) if isinstance(source, Item) else (source, None)
-    return sample_pictures(path, frames) if is_video(path) else [read_image(path, side, box)]
+class _ChunkReader(ExitStack):
+    """Networks that read chunks need every frame of a span, so they get a player of their own, on first need."""
 
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        self.player: Player | None = None
 
-def _frames(source: Source) -> Iterable[Frame]:
-    """An image counts as a still video."""
-    path = source.path if isinstance(source, Item) else source
-    if isinstance(path, Path) and is_video(path):
-        return read_frames(path)
-    picture = _pictures(source, 1, 256)[0]
-    return [Frame(0, lambda: picture)]
+    def __call__(self, span: Span) -> Iterator[Frame]:
+        player, self.player = self.player or self.enter_context(Player(self.path)), None
+        yield from player.frames(span)
+        self.player = player  # One that met an error is not used again.
 
 
 def _encode_chunks(encoder: Encoder, frames: Iterable[Frame]) -> Tensor:

@@ -15,7 +15,8 @@ from fewforge.backbones.encoding import Source, batched, encode_with_pictures
 from fewforge.errors import InputError, UnreadableError
 from fewforge.features import FeatureSet
 from fewforge.media.copies import COPIES
-from fewforge.media.folders import Item, source_groups
+from fewforge.media.digests import change_marks, media_digest, video_digest
+from fewforge.media.folders import Item, as_item, source_groups
 from fewforge.media.near_copies import HASH_BYTES, perceptual_hash
 from fewforge.utils.feature_files import caption_column
 from fewforge.utils.files import DIGEST_LENGTH, bytes_digest, digest, file_digest
@@ -50,15 +51,15 @@ def extract(
         results: dict[int, Encoded | InputError] = {}
         keys: dict[int, str | None] = {}
         for row, source in enumerate(sources):
-            path, box = (source.path, source.box) if isinstance(source, Item) else (source, None)
-            if not isinstance(path, Path):
+            if not isinstance(source, Path | Item):
                 keys[row] = None
-            elif not path.is_file():
-                results[row] = UnreadableError(f"{path} is not a file.")
-            elif found := stored.get(key := file_key(path, box, copy)):
+            elif (key := cache_key(source, copy)) is None:
+                results[row] = UnreadableError(f"{as_item(source).path} is not a file.")
+            elif found := stored.get(key):
                 results[row] = Encoded.from_bytes(found)
             else:
                 keys[row] = key
+        keys = dict(sorted(keys.items(), key=lambda entry: _reading_order(sources[entry[0]])))
         encoded = encode_with_pictures(backbone, (sources[row] for row in keys), COPIES[copy] if copy else None)
         job = f"Encoding {copy} copies" if copy else "Extracting features"
         for part in batched(progress(zip(keys, encoded, strict=True), job, len(keys)), FILES_PER_COMMIT):
@@ -72,6 +73,21 @@ def extract(
                     entries.append((file, new.to_bytes()))
             stored.put(entries)
     return [results[row] for row in range(len(sources))]
+
+
+def cache_key(source: Path | Item, copy: str | None = None) -> str | None:
+    """What the cache knows a source by, or None if there is no such file or folder of frames."""
+    item = as_item(source)
+    if not (item.path.is_dir() if item.frame_folder else item.path.is_file()):
+        return None
+    if item.frame_folder or item.span:
+        return digest(item.path.resolve(), change_marks(item.path), item.span, copy)
+    return file_key(item.path, item.box, copy)
+
+
+def _reading_order(source: Source) -> tuple[str, float]:
+    """The ranges of a video come together, so that one pass reads them all. Other sources keep their order."""
+    return (str(source.path), source.span.end) if isinstance(source, Item) and source.span else ("", 0)
 
 
 def all_or_name(results: Iterable[Encoded | InputError]) -> list[Encoded]:
@@ -127,9 +143,11 @@ def extract_items(backbone: Backbone, items: Sequence[Item], encoded: Sequence[E
 
 
 def content_digest(source: Source) -> str:
-    """The digest of a file's bytes, or of a picture's pixels."""
+    """The digest of a file's bytes with any box or time range, of a folder's frames, or of a picture's pixels."""
+    if isinstance(source, Item) and source.span:
+        return digest(video_digest(source.path), [float(time) for time in source.span])
     if isinstance(source, Item):
-        return digest(file_digest(source.path), source.box) if source.box else file_digest(source.path)
+        return digest(file_digest(source.path), source.box) if source.box else media_digest(source.path)
     if isinstance(source, Path):
         return file_digest(source)
     pixels = np.asarray(source if isinstance(source, np.ndarray) or source.mode != "P" else source.convert("RGBA"))

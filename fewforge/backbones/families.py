@@ -35,27 +35,30 @@ SENTENCE_FAMILIES = (
     *("bert", "distilbert", "albert", "electra", "deberta-v2", "modernbert", *OFFSET_FAMILIES),
     *("t5", "qwen2", "qwen3", "gemma3_text"),
 )
-VIDEO_FAMILIES = ("xclip", "videomae", "timesformer", "vivit", "vjepa2")
+VIDEO_FAMILIES = {"xclip": "VideoMAE", "vjepa2": "VJEPA2"}
+OTHER_VIDEO_FAMILIES = ("videomae", "timesformer", "vivit")
+# These put text into the space of their pictures or clips.
+JOINT_FAMILIES = (*IMAGE_TEXT_FAMILIES, "xclip")
 NAFLEX_FAMILIES = ("siglip2", "siglip2_vision_model")
 
 
 def check_image_family(name: str, config: dict[str, Any]) -> None:
     kind = str(config.get("model_type"))
-    if is_timm_config(config) or kind in IMAGE_FAMILIES:
+    if is_timm_config(config) or kind in IMAGE_FAMILIES or kind in VIDEO_FAMILIES:
         return
     if kind in SENTENCE_FAMILIES:
         raise InputError(f"{name} is not an image model: it is a {kind} text model. Give it as the text encoder.")
-    if kind in VIDEO_FAMILIES:
+    if kind in OTHER_VIDEO_FAMILIES:
         raise InputError(
             f"{name} is a video transformer ({kind}), which fewforge cannot run. For video, use the default "
-            "backbone, or one of torchvision's video models, such as r2plus1d_18 or swin3d_t."
+            "backbone, X-CLIP, V-JEPA 2, or one of torchvision's video models, such as r2plus1d_18 or swin3d_t."
         )
     _refuse(name, kind, "image", f"Choose a timm model, or one of these types: {', '.join(sorted(IMAGE_FAMILIES))}.")
 
 
 def check_text_family(name: str, config: dict[str, Any]) -> None:
     kind = str(config.get("model_type"))
-    if kind not in (accepted := (*SENTENCE_FAMILIES, *IMAGE_TEXT_FAMILIES)):
+    if kind not in (accepted := (*SENTENCE_FAMILIES, *JOINT_FAMILIES)):
         _refuse(name, kind, "text", f"Choose one of these types: {', '.join(sorted(accepted))}.")
     # Such a model may fit the stock network's weights and still compute something else.
     if kind in SENTENCE_FAMILIES and "AutoModel" in config.get("auto_map", ()):

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from fewforge.media.timeline import Frame, with_durations
-
-# Containers round time stamps, some of them to a millisecond.
-ROUNDING_SECONDS = 0.0005
+from fewforge.media.timeline import ROUNDING_SECONDS, Frame, with_durations
 
 
 def at_rate(frames: Iterable[Frame], rate: float) -> Iterator[Frame]:

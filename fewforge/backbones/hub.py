@@ -12,8 +12,8 @@ from fewforge.utils.files import digest, file_digest, read_json
 # Stored models know a folder by the digest of these files, so this list must never change.
 REVISION_FILES = ["config.json", "preprocessor_config.json", "model*.safetensors*", "*token*.json", "vocab.*"]
 REVISION_FILES += ["merges.txt", "*.model", "1_Pooling/config.json"]
-FILES = [*REVISION_FILES, "processor_config.json", "bpe.codes", "modules.json", "*sentence_*.json"]
-FILES += ["*_Pooling/config.json", "*_Dense/config.json", "*_Dense/model.safetensors"]
+FILES = [*REVISION_FILES, "processor_config.json", "video_preprocessor_config.json", "bpe.codes", "modules.json"]
+FILES += ["*sentence_*.json", "*_Pooling/config.json", "*_Dense/config.json", "*_Dense/model.safetensors"]
 
 # Given a model's name and config, raises for a kind that cannot be used.
 Check = Callable[[str, dict[str, Any]], None]
@@ -38,7 +38,7 @@ def fetch(name: str, revision: str | None = None, check: Check | None = None, im
         model = Pretrained(str(folder.resolve()), folder, digest([file_digest(path) for path in files]))
     else:
         model = Pretrained(name, folder, folder.name)
-        if not (images_only and model.has_weights and (model.image_processor or model.is_timm)):
+        if not (images_only and model.has_weights and (model.video_processor or model.is_timm)):
             _complete(model, images_only)
     if not model.has_weights:
         raise InputError(

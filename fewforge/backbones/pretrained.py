@@ -46,6 +46,12 @@ class Pretrained:
         return nested or self.settings("preprocessor_config.json")
 
     @property
+    def video_processor(self) -> dict[str, Any]:
+        """Older video models have an image processor in its place."""
+        nested = self.settings("processor_config.json").get("video_processor")
+        return nested or self.settings("video_preprocessor_config.json") or self.image_processor
+
+    @property
     def has_vocabulary(self) -> bool:
         return any(all(any(self.folder.glob(pattern)) for pattern in files) for files in VOCABULARIES)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fewforge.backbones.families import IMAGE_FAMILIES
+from fewforge.backbones.families import IMAGE_FAMILIES, VIDEO_FAMILIES
 from fewforge.backbones.pretrained import Pretrained
 from fewforge.errors import InputError
 from fewforge.media.images import Preprocess
@@ -31,9 +31,11 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "EfficientNet": {"size": 346, "crop_size": 289, "rescale_offset": False, "include_top": True},
     "MobileViT": CENTRE_CROP | {"crop_size": 256, "do_flip_channel_order": True},
     "Siglip": {},
+    "VideoMAE": CENTRE_CROP | {"resample": BILINEAR},
     "ViT": {"resample": BILINEAR},
+    "VJEPA2": CENTRE_CROP | IMAGENET_COLOURS | {"crop_size": 256, "resample": BILINEAR},
 }
-CLASS_SUFFIX = re.compile(r"(ImageProcessor|FeatureExtractor)(Fast|Pil)?$")
+CLASS_SUFFIX = re.compile(r"(ImageProcessor|VideoProcessor|FeatureExtractor)(Fast|Pil)?$")
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,16 @@ class Processor:
 
 
 def read_processor(model: Pretrained) -> Processor:
-    if not (saved := model.image_processor):
+    family = model.config["model_type"]
+    if not (saved := model.video_processor if family in VIDEO_FAMILIES else model.image_processor):
         raise InputError(
             f"{model.name} does not say how its pixels are prepared: it has no preprocessor_config.json. "
             "Save its image processor beside it with save_pretrained."
         )
-    named = saved.get("image_processor_type") or saved.get("feature_extractor_type")
-    kind = CLASS_SUFFIX.sub("", str(named or IMAGE_FAMILIES[model.config["model_type"]]))
+    named = (
+        saved.get("image_processor_type") or saved.get("feature_extractor_type") or saved.get("video_processor_type")
+    )
+    kind = CLASS_SUFFIX.sub("", str(named or (IMAGE_FAMILIES | VIDEO_FAMILIES)[family]))
     if kind not in DEFAULTS:
         raise InputError(
             f"{model.name} prepares its pixels with {named}, which fewforge cannot follow. "

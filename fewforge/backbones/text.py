@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.backbones.cache import Cache
-from fewforge.backbones.families import IMAGE_TEXT_FAMILIES, OFFSET_FAMILIES, check_text_family
+from fewforge.backbones.families import JOINT_FAMILIES, OFFSET_FAMILIES, check_text_family
 from fewforge.backbones.hub import fetch
 from fewforge.backbones.pretrained import load_tokenizer, load_transformer
 from fewforge.backbones.sentences import SentenceSteps
@@ -74,11 +74,11 @@ class TextEncoder:
         self.model = fetch(name, revision and revision.partition(VARIANT_MARK)[0], check_text_family)
         self.kind = self.model.config["model_type"]
         self.device = best_device()
-        if self.kind in IMAGE_TEXT_FAMILIES and not self.model.holds("text_model"):
+        if self.kind in JOINT_FAMILIES and not self.model.holds("text_model"):
             raise InputError(f"{name} holds only the image half of its model. Choose another text encoder.")
         if not self.model.has_vocabulary:  # transformers would build a tokenizer that knows no words.
             raise InputError(f"{name} has no tokenizer files. Save its tokenizer beside it with save_pretrained.")
-        self.steps = None if self.kind in IMAGE_TEXT_FAMILIES else SentenceSteps(self.model)
+        self.steps = None if self.kind in JOINT_FAMILIES else SentenceSteps(self.model)
         variant = self.steps and self.steps.variant
         self.revision = f"{self.model.revision}{VARIANT_MARK}{variant}" if variant else self.model.revision
         if revision not in (None, self.revision):

@@ -1,20 +1,15 @@
-"""DINOv2 and SigLIP, the default pair, run straight from their weight files.
-
-Importing transformers takes several times as long as classifying an image. Tests hold these equal to its models.
-"""
+"""DINOv2 and SigLIP, the default pair, run straight from their weight files."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.backbones.inner_layers import InnerView
-from fewforge.errors import InputError
-from fewforge.fast.linear import fast_linear
+from fewforge.backbones.transformer import GELUS, Transformer
 
 # The names of a block's layers: its list, two norms, query, key, value, output, and the two of the MLP.
 LAYER_NAMES = {
@@ -38,11 +33,11 @@ def vision_settings(config: dict[str, Any]) -> dict[str, Any] | None:
         settings = defaults | {"hidden_act": "gelu_pytorch_tanh"} | config.get("vision_config", {})
     else:
         return None
-    known = settings["hidden_act"] in ("gelu", "gelu_pytorch_tanh")
+    known = settings["hidden_act"] in GELUS
     return settings | {"model_type": config["model_type"]} if known else None
 
 
-class VisionTransformer:
+class VisionTransformer(Transformer):
     def __init__(
         self,
         file: Path,
@@ -52,35 +47,17 @@ class VisionTransformer:
         device: torch.device,
         dtype: torch.dtype,
     ) -> None:
-        self.inner_views = inner_views
-        self.settings, self.is_dino = settings, settings["model_type"] == "dinov2"
+        super().__init__(file, settings, lambda name: not name.startswith("text_model"))
+        self.inner_views, self.is_dino = inner_views, settings["model_type"] == "dinov2"
         self.names = LAYER_NAMES[settings["model_type"]]
-        try:
-            with safe_open(file, "pt") as weights:
-                names = [name for name in weights.keys() if not name.startswith("text_model")]  # noqa: SIM118
-                self.weights = {
-                    name.removeprefix("vision_model.").removeprefix("dinov2."): weights.get_tensor(name)
-                    for name in names
-                }
-        except SafetensorError as error:
-            raise InputError(f"{file} is damaged ({error}). Download it again.") from error
-        self.file = file
         if self.is_dino:
             self._resize_positions(side)
-        self.weights = {name: weight.to(device, dtype) for name, weight in self.weights.items()}
-
-    def __getitem__(self, name: str) -> Tensor:
-        if name not in self.weights:
-            raise InputError(f"{self.file} lacks the weights {name}. Download it again.")
-        return self.weights[name]
+        self._move(device, dtype)
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """(B, 3, H, W) to (B, D): the pooled output, followed by the inner views."""
         stem = "embeddings.patch_embeddings.projection" if self.is_dino else "embeddings.patch_embedding"
-        kernel = self[f"{stem}.weight"]
-        size = kernel.shape[-1]
-        patches = pixels.unfold(2, size, size).unfold(3, size, size).permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)
-        tokens = F.linear(patches, kernel.flatten(1), self[f"{stem}.bias"])
+        tokens = self._patch_tokens(pixels, self[f"{stem}.weight"], self[f"{stem}.bias"])
         if self.is_dino:
             tokens = torch.cat([self["embeddings.cls_token"].expand(len(tokens), -1, -1), tokens], 1)
         tokens += self["embeddings.position_embeddings" if self.is_dino else "embeddings.position_embedding.weight"]
@@ -114,31 +91,12 @@ class VisionTransformer:
         """SigLIP's head: one learned query attends to all tokens."""
         weights, biases = (self[f"head.attention.in_proj_{name}"].chunk(3) for name in ("weight", "bias"))
         inputs = self["head.probe"].repeat(len(tokens), 1, 1), tokens, tokens
-        pooled = self._linear(self._attend(*map(F.linear, inputs, weights, biases)), "head.attention.out_proj")
+        query, key, value = map(F.linear, inputs, weights, biases)
+        pooled = self._linear(self._attend(query, key, value), "head.attention.out_proj")
         return (pooled + self._mlp(self._norm(pooled, "head.layernorm"), "head.mlp.fc1", "head.mlp.fc2"))[:, 0]
-
-    def _attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        heads = self.settings["num_attention_heads"]
-        query, key, value = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in (query, key, value))
-        if query.is_cpu and query.dtype == torch.bfloat16:  # The fused kernel is half as fast here.
-            attended = ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(-1) @ value
-        else:
-            attended = F.scaled_dot_product_attention(query, key, value)
-        return attended.transpose(1, 2).flatten(2)
-
-    def _mlp(self, tokens: Tensor, widen: str, narrow: str) -> Tensor:
-        approximate = "none" if self.settings["hidden_act"] == "gelu" else "tanh"
-        return self._linear(self._linear(tokens, widen, gelu=approximate), narrow)
 
     def _add(self, tokens: Tensor, change: Tensor, scale: str) -> None:
         tokens.addcmul_(change, self[scale]) if self.is_dino else tokens.add_(change)
-
-    def _linear(self, tokens: Tensor, name: str, gelu: str | None = None) -> Tensor:
-        return fast_linear(tokens, self[f"{name}.weight"], self[f"{name}.bias"], gelu)
-
-    def _norm(self, tokens: Tensor, name: str) -> Tensor:
-        weight, bias = self[f"{name}.weight"], self[f"{name}.bias"]
-        return F.layer_norm(tokens, weight.shape, weight, bias, self.settings["layer_norm_eps"])
 
     def _resize_positions(self, side: int) -> None:
         positions = self["embeddings.position_embeddings"].float()

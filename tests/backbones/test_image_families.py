@@ -178,7 +178,7 @@ def test_a_processor_that_was_saved_with_its_tokenizer(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "advice"),
     [
-        *((kind, "For video, use") for kind in ("xclip", "videomae", "timesformer", "vjepa2")),
+        *((kind, "For video, use") for kind in ("videomae", "timesformer", "vivit")),
         ("siglip2", "siglip2-base-patch16-224"),
         ("bert", "text encoder"),
         ("detr", "Choose a timm model"),

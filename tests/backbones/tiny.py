@@ -97,3 +97,16 @@ def assert_same(actual, expected):
 
 def assert_same_directions(actual, expected):
     assert_same(actual, F.normalize(expected))
+
+
+def saved_xclip(folder):
+    """Twelve blocks keep the inner views apart, and leave the last block only its class token to compute."""
+    integration = {"mit_hidden_size": 8, "mit_intermediate_size": 12, "mit_num_attention_heads": 4}
+    vision = VISION | integration | {"num_frames": 4, "num_hidden_layers": 12}
+    settings = {"vision_config": vision, "text_config": TEXT, "projection_dim": 8, "prompt_num_attention_heads": 2}
+    network = saved_model(folder, "xclip", settings)
+    colours = {"image_mean": [0.5, 0.4, 0.3], "image_std": [0.2, 0.3, 0.4]}
+    processor = {"feature_extractor_type": "VideoMAEFeatureExtractor", "size": 32, "crop_size": 32, **colours}
+    write_json(folder / "preprocessor_config.json", processor)
+    saved_tokenizer(folder)
+    return network
