@@ -14,7 +14,7 @@ from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.names import NameScores, centred_names, trust_alone
 from fewforge.methods.auto.regression import EXPLAINED_SHARE, Kernel, count_offsets
 from fewforge.methods.auto.space import mean_distances, squared_distances, unit_views
-from fewforge.methods.auto.tuning import ONE_SHOT_KERNEL, RIDGE, SHARPNESS, class_factor, prior_view_weights
+from fewforge.methods.auto.tuning import ONE_SHOT_RIDGE, RIDGE, SHARPNESS, class_factor, prior_view_weights
 
 # The examples per class, the number of classes, and how many tasks a step takes. Users also teach just two classes.
 TASK_KINDS = (((1,), None, 8), ((4,), None, 4), ((10,), None, 2), ((10, 1), None, 3), ((12, 2), 2, 6))
@@ -47,10 +47,10 @@ class Tasks:
 
     def scores(self, view_names: list[str], defaults: Defaults) -> Tensor:
         """(E, N, C): `Auto.fit` before the examples tune it, in a form that autograd can follow."""
-        weights = prior_view_weights(view_names, self.spreads, defaults)
+        weights = prior_view_weights(view_names, self.spreads, defaults, self.trust)
         mixed = self.distances.flatten(1, 2) @ (weights / weights.sum(1, keepdim=True))[..., None]
         one_shot = self.members.shape[1] == self.members.shape[2]
-        form = ONE_SHOT_KERNEL if one_shot else Kernel(SHARPNESS, RIDGE)
+        form = Kernel(defaults.one_shot_sharpness, ONE_SHOT_RIDGE) if one_shot else Kernel(SHARPNESS, RIDGE)
         kernel = (-form.sharpness * mixed.view(self.distances.shape[:3])).exp()
         draws, prior = torch.arange(len(kernel))[:, None], defaults.name_weight * self.names
         gram = kernel[draws, self.support] + form.ridge * torch.eye(kernel.shape[2])
@@ -67,12 +67,12 @@ class Tasks:
         return 1 - (chances * self.queries).sum() / len(scores) + FAIRNESS_PULL * excess.square()
 
 
-def draw_tasks(domain: Domain) -> list[Tasks]:
-    """One `Tasks` for each of `TASK_KINDS`. Every third draw has no names."""
+def draw_tasks(domain: Domain, task_kinds=TASK_KINDS) -> list[Tasks]:
+    """One `Tasks` for each of `task_kinds`. Every third draw has no names."""
     rows = replace(domain.rows, copies=None)
     views = [view - view.mean(0) for view in unit_views(rows.features, widths_of(rows.views))]
     distances, kinds = torch.stack([squared_distances(view, view) for view in views], 2), []
-    for counts, ways, _ in TASK_KINDS:
+    for counts, ways, _ in task_kinds:
         columns = []
         for seed in range(FIRST_SEED, FIRST_SEED + TASKS_PER_KIND):
             draw = domain.draw(counts, seed, ways)
@@ -96,35 +96,48 @@ def fit_defaults(domains: Sequence[Domain], tasks: Sequence[list[Tasks]]) -> Def
     """Nothing of today's `Defaults` enters, so a set that is left out has no part in the result."""
     view_names = [view.name for view in domains[0].rows.views]
     usual = torch.stack([kinds[1].spreads.mean(0) for kinds in tasks]).log().mean(0).exp()
-    log_weights = torch.zeros(len(view_names), requires_grad=True)
-    logs = torch.tensor(list(NEUTRAL_START.values())).log().requires_grad_()
+    start = Defaults(usual_distances=dict(zip(view_names, map(rounded, usual), strict=True)))
+    defaults = fit_weights(view_names, tasks, TASK_KINDS, start)
+    scales = fit_scales(tasks, view_names, defaults)
+    return replace(defaults, **scales, names_alone_scale=fit_names_alone(domains))
+
+
+def fit_weights(
+    view_names: list[str], tasks: Sequence[list[Tasks]], task_kinds, start: Defaults, values=NEUTRAL_START
+) -> Defaults:
+    """`start` with the weights of the views and the `values`, which start as given, that best classify the queries."""
+    log_weights, alike_logs = (torch.zeros(len(view_names), requires_grad=True) for _ in range(2))
+    logs = torch.tensor(list(values.values())).log().requires_grad_()
 
     def current(plain=lambda value: value) -> Defaults:
-        return Defaults(
-            dict(zip(view_names, map(plain, log_weights.softmax(0) * len(view_names)), strict=True)),
-            dict(zip(view_names, map(rounded, usual), strict=True)),
-            **dict(zip(NEUTRAL_START, map(plain, logs.exp()), strict=True)),
+        weights, alike = (
+            dict(zip(view_names, map(plain, own.softmax(0) * len(view_names)), strict=True))
+            for own in (log_weights, alike_logs)
+        )
+        return replace(
+            start,
+            view_weights=weights,
+            motion=start.motion and replace(start.motion, alike_weights=alike),
+            **dict(zip(values, map(plain, logs.exp()), strict=True)),
         )
 
-    optimizer, rng = torch.optim.Adam([log_weights, logs], LEARNING_RATE), torch.Generator().manual_seed(0)
+    optimizer, rng = torch.optim.Adam([log_weights, alike_logs, logs], LEARNING_RATE), torch.Generator().manual_seed(0)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
     for _ in range(STEPS):
         optimizer.zero_grad()
         defaults, losses = current(), []
         for kinds in tasks:
-            for kind, (_, _, count) in zip(kinds, TASK_KINDS, strict=True):
+            for kind, (_, _, count) in zip(kinds, task_kinds, strict=True):
                 batch = kind.take(torch.randperm(TASKS_PER_KIND, generator=rng)[:count])
                 losses.append(batch.misfit(batch.scores(view_names, defaults)))
-        (torch.stack(losses).mean() + WEIGHT_PULL * log_weights.var()).backward()
+        (torch.stack(losses).mean() + WEIGHT_PULL * (log_weights.var() + alike_logs.var())).backward()
         optimizer.step()
         schedule.step()
-    defaults = current(rounded)
-    scales = fit_scales(tasks, view_names, defaults)
-    return replace(defaults, **scales, names_alone_scale=fit_names_alone(domains))
+    return current(rounded)
 
 
 def fit_scales(tasks: Sequence[list[Tasks]], view_names: list[str], defaults: Defaults) -> dict[str, float]:
-    """The scales that best predict the queries: at four examples, and at one without and with trusted names."""
+    """The scales that best predict the queries: at a few examples, and at one without and with trusted names."""
 
     def best(kind_index: int, share: Callable[[Tensor], Tensor], factor: Callable[[int], float] = lambda _: 1) -> float:
         kinds = [own[kind_index] for own in tasks]

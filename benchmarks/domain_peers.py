@@ -37,10 +37,10 @@ class Task:
     query_names: Tensor
 
     @classmethod
-    def of(cls, domain: Domain, draw: Draw, features: str) -> "Task":
+    def of(cls, domain: Domain, draw: Draw, features: str, choices=FEATURES) -> "Task":
         rows = domain.rows
         units = unit_views(rows.features, widths_of(rows.views))
-        views = [unit for view, unit in zip(rows.views, units, strict=True) if FEATURES[features](view)]
+        views = [unit for view, unit in zip(rows.views, units, strict=True) if choices[features](view)]
         spreads = mean_distances([view[draw.support] for view in views])
         points = F.normalize(torch.cat([view / spread.sqrt() for view, spread in zip(views, spreads, strict=True)], 1))
         names = NameScores.of(rows.views, rows.name_vectors, rows.classes)(rows.features)

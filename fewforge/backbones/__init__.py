@@ -30,6 +30,7 @@ from fewforge.utils.storage import Network
 DEFAULT_BACKBONE = "facebook/dinov2-small+google/siglip-base-patch16-224"
 DEFAULT_WIDTHS = (4224, 1152)  # With and without its inner layers.
 DEFAULT_VIDEO_BACKBONE = f"microsoft/xclip-base-patch32+{MOTION}"
+DEFAULT_VIDEO_WIDTHS = (4068, 1161)
 FRAMES_PER_VIDEO = 4
 VIDEO_ENCODERS: dict[str, Callable[[Pretrained], Encoder]] = {"xclip": XClipEncoder, "vjepa2": VJepaEncoder}
 
@@ -54,8 +55,8 @@ class Backbone:
     """Networks named with `+` between them. A row of features holds the views of one network after another.
 
     Args:
-        frames: How many frames of a video an image network sees.
-        inner_layers: Whether statistics of inner layers follow the output of a network that offers them.
+        frames: How many frames of a video an image network sees. Video networks have their own number.
+        inner_layers: Whether further views, such as inner layers, follow the output of a network that offers them.
     """
 
     def __init__(

@@ -10,9 +10,16 @@ from torch.nn import functional as F
 from fewforge.backbones.text import encode_captions
 from fewforge.features import Label, View, text_view
 
-TEMPLATES = ("{}", "a photo of a {}.")
-# A video network's classes are often actions, but may be things.
-TEMPLATES_BY_FAMILY = {"xclip": (*TEMPLATES, "a video of a person {}.", "a video of a person doing {}.")}
+TEMPLATES = ("{name}", "a photo of a {name}.")
+# A video's classes are often actions, but may be things. X-CLIP was trained on names such as "brushing hair".
+ACTION_TEMPLATES = (
+    "a video of a person {name}.",
+    "a video of a person doing {name}.",
+    "{doing}",
+    "a video of a person {doing}.",
+)
+TEMPLATES_BY_FAMILY = {"xclip": (*TEMPLATES, *ACTION_TEMPLATES)}
+SILENT_E, SHORT_SYLLABLE = re.compile(r".*[^aeio]e"), re.compile(r"[^aeiou]+[aeiou][^aeiouwxy]")
 LEADING_NUMBER = re.compile(r"(\d+)([._)\s-]+)([^\W\d].*)", re.DOTALL)
 
 
@@ -49,7 +56,7 @@ def name_vectors(
         numbered = (len(stem) < 2 and stem.isascii()) or uses[stem] > max(1, len(classes) // 2)
         own = [descriptions[label]] * len(templates) if descriptions.get(label) else []
         if not numbered or (label in needed and not own):
-            own += [template.format(name) for template in templates]
+            own += [template.format(name=name, doing=as_gerund(name)) for template in templates]
         if own:
             texts[label] = own
     if not texts:
@@ -57,6 +64,18 @@ def name_vectors(
     encoder, revision = found[1].text_encoder
     vectors = F.normalize(encode_captions(encoder, list(texts.values()), revision).sum(1), dim=1)
     return dict(zip(texts, vectors, strict=True))
+
+
+def as_gerund(name: str) -> str:
+    """`sit down` becomes `sitting down`. A name that already has such a word, or starts with none in English, stays."""
+    first, space, rest = name.partition(" ")
+    if not re.fullmatch("[a-z]+", first) or re.search(r"[aeiouy]\w*ing\b", name):
+        return name
+    if SILENT_E.fullmatch(first):
+        first = first[:-1]
+    elif SHORT_SYLLABLE.fullmatch(first):
+        first += first[-1]
+    return f"{first}ing{space}{rest}"
 
 
 def _words(name: str) -> str:

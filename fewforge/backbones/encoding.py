@@ -43,6 +43,8 @@ Job = tuple[T, Pieces | InputError, Callable[[], Iterable[Frame]]]
 PICTURES_PER_BATCH = {"cpu": 8, "cuda": 128}
 # A network that sees whole clips takes this many times as many frames at once.
 CLIP_BATCH_FACTOR = 4
+# Decoded clips are large, so no more than this many make a batch.
+MOST_CLIPS = 32
 
 
 def encode(backbone: Backbone, sources: Iterable[Source]) -> Iterator[Tensor | InputError]:
@@ -111,9 +113,14 @@ def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
+def _sources_per_batch(backbone: Backbone) -> int:
+    size = PICTURES_PER_BATCH[backbone.encoders[0].device.type]
+    return min(size, MOST_CLIPS) if any(isinstance(encoder, ClipEncoder) for encoder in backbone.encoders) else size
+
+
 def _run(backbone: Backbone, jobs: Iterable[Job[T]], change: Change | None = None) -> Iterator[tuple[T, Result]]:
     size = PICTURES_PER_BATCH[backbone.encoders[0].device.type]
-    for batch in batched(jobs, size):
+    for batch in batched(jobs, _sources_per_batch(backbone)):
         pooled = []
         for position, encoder in enumerate(backbone.encoders):
             own = [pieces[position] for _, pieces, _ in batch if not isinstance(pieces, InputError)]
@@ -140,7 +147,7 @@ def _run(backbone: Backbone, jobs: Iterable[Job[T]], change: Change | None = Non
 
 
 def _decoded_ahead(backbone: Backbone, sources: Iterable[Source]) -> Iterator[Job[None]]:
-    ahead = 2 * PICTURES_PER_BATCH[backbone.encoders[0].device.type]
+    ahead = 2 * _sources_per_batch(backbone)
     waiting: deque[tuple[Source, Future[Pieces | InputError]]] = deque()
 
     def oldest() -> Job[None]:

@@ -1,7 +1,8 @@
 """Labelled images and videos to a feature set, through the cache, so that a stopped extraction carries on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,13 +48,15 @@ def extract(
     backbone: Backbone, sources: Sequence[Source], copy: str | None = None, cache: bool = True
 ) -> list[Encoded | InputError]:
     """Encode each source, or its copy of that name in `COPIES`. An error stands for one that cannot be read."""
+    # A folder of frames may have many thousands, so it is looked through once for all its ranges.
+    marks_of, digest_of = lru_cache(None)(change_marks), lru_cache(None)(video_digest)
     with Cache((backbone.describe(), backbone.encoders[0].dtype), cache) as stored:
         results: dict[int, Encoded | InputError] = {}
         keys: dict[int, str | None] = {}
         for row, source in enumerate(sources):
             if not isinstance(source, Path | Item):
                 keys[row] = None
-            elif (key := cache_key(source, copy)) is None:
+            elif (key := cache_key(source, copy, marks_of)) is None:
                 results[row] = UnreadableError(f"{as_item(source).path} is not a file.")
             elif found := stored.get(key):
                 results[row] = Encoded.from_bytes(found)
@@ -68,20 +71,24 @@ def extract(
                 if isinstance(result, InputError):
                     results[row] = result
                     continue
-                results[row] = new = Encoded(result[0], perceptual_hash(result[1]), content_digest(sources[row]))
+                results[row] = new = Encoded(
+                    result[0], perceptual_hash(result[1]), content_digest(sources[row], digest_of)
+                )
                 if file := keys[row]:
                     entries.append((file, new.to_bytes()))
             stored.put(entries)
     return [results[row] for row in range(len(sources))]
 
 
-def cache_key(source: Path | Item, copy: str | None = None) -> str | None:
+def cache_key(
+    source: Path | Item, copy: str | None = None, marks_of: Callable[[Path], str] = change_marks
+) -> str | None:
     """What the cache knows a source by, or None if there is no such file or folder of frames."""
     item = as_item(source)
     if not (item.path.is_dir() if item.frame_folder else item.path.is_file()):
         return None
     if item.frame_folder or item.span:
-        return digest(item.path.resolve(), change_marks(item.path), item.span, copy)
+        return digest(item.path.resolve(), marks_of(item.path), item.span, copy)
     return file_key(item.path, item.box, copy)
 
 
@@ -108,7 +115,7 @@ def extract_features(
 
 
 def extract_copies(backbone: Backbone, sources: Sequence[Source], cache: bool = True) -> Tensor:
-    """(N, A, D) features of each picture's `COPIES`."""
+    """(N, A, D) features of each picture's `COPIES`. They suit neither clips nor video networks."""
     return torch.stack([extract_features(backbone, sources, copy, cache) for copy in COPIES], 1)
 
 
@@ -142,10 +149,10 @@ def extract_items(backbone: Backbone, items: Sequence[Item], encoded: Sequence[E
     )
 
 
-def content_digest(source: Source) -> str:
+def content_digest(source: Source, digest_of: Callable[[Path], str] = video_digest) -> str:
     """The digest of a file's bytes with any box or time range, of a folder's frames, or of a picture's pixels."""
     if isinstance(source, Item) and source.span:
-        return digest(video_digest(source.path), [float(time) for time in source.span])
+        return digest(digest_of(source.path), [float(time) for time in source.span])
     if isinstance(source, Item):
         return digest(file_digest(source.path), source.box) if source.box else media_digest(source.path)
     if isinstance(source, Path):

@@ -114,6 +114,8 @@ class Video:
             seconds = max(seconds, time)
             yield seconds, self._duration(frame), frame
         self._check_damage(good)
+        if self.format in STATE_LENGTH and not self._end_is_there():
+            raise ValueError(CUT_SHORT)
 
     def _stamp(self, frame: Any) -> int | None:
         """An AVI stores no presentation times, and with B-frames FFmpeg's guesses are out of order."""

@@ -19,12 +19,12 @@ def video_digest(path: Path) -> str:
     return _remembered_digest(path, change_marks(path))
 
 
-def change_marks(path: Path) -> tuple[tuple[int, int, int], ...]:
-    """The size and the change times of a file, or of a folder and each of its frames."""
+def change_marks(path: Path) -> str:
+    """A digest of the size and the change times of a file, or of a folder and each of its frames."""
     statuses = (file.stat() for file in (path, *(frame_files(path) if path.is_dir() else ())))
-    return tuple((status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses)
+    return digest([(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses])
 
 
 @lru_cache(REMEMBERED_VIDEOS)
-def _remembered_digest(path: Path, marks: object) -> str:
+def _remembered_digest(path: Path, marks: str) -> str:
     return media_digest(path)

@@ -13,14 +13,18 @@ from fewforge.media.timeline import Frame
 
 # The files do not say how fast they play. FFmpeg assumes the same.
 FRAME_RATE = 25
+# Larger frames are decoded smaller where that is quicker, as no backbone sees more.
+LEAST_SIDE = 720
 NUMBER = re.compile(r"[0-9]+")
 
 
-def are_frames(entries: list[tuple[str, bool]]) -> bool:
-    """Whether a folder's `entries` hold several numbered images, and neither a video nor a further folder."""
-    if any(is_folder or Path(name).suffix.lower() in VIDEO_SUFFIXES for name, is_folder in entries):
+def holds_frames(folder: Path, entries: list[tuple[str, bool]]) -> bool:
+    """Whether a folder's `entries` are several numbered images, with no video, and no images further down."""
+    files = [Path(name) for name, is_folder in entries if not is_folder]
+    if sum(map(_is_frame, files)) < 2 or any(file.suffix.lower() in VIDEO_SUFFIXES for file in files):
         return False
-    return sum(_is_frame(Path(name)) for name, _ in entries) > 1
+    below = (path for name, is_folder in entries if is_folder for path in (folder / name).rglob("*"))
+    return not any(path.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES for path in below)
 
 
 def frame_files(folder: Path) -> list[Path]:
@@ -38,7 +42,7 @@ def folder_frames(folder: Path) -> Iterator[Frame]:
         if _order(earlier)[0] == _order(later)[0]:
             raise ValueError(f"{earlier.name} and {later.name} have the same number. Keep one")
     for index, file in enumerate(files):
-        yield Frame(index / FRAME_RATE, partial(read_image, file), 1 / FRAME_RATE)
+        yield Frame(index / FRAME_RATE, partial(read_image, file, LEAST_SIDE), 1 / FRAME_RATE)
 
 
 def _is_frame(file: Path) -> bool:

@@ -11,6 +11,8 @@ from fewforge.media.videos import read_frames, stated_seconds
 SEEK_SECONDS = 10
 # A file that has no key frame but its first until then is taken to have no others.
 KEY_FRAME_BY_SECONDS = 60
+# How long the only frame of a file lasts, if the file does not say.
+LONE_FRAME_SECONDS = 0.04
 
 
 class Player:
@@ -34,7 +36,7 @@ class Player:
     @property
     def shown_until(self) -> float:
         """When the current frame ends. That is the video's length once `frame_at` has returned None."""
-        return self._shown.seconds + self._shown.duration
+        return self._shown.seconds + self._shown.duration or LONE_FRAME_SECONDS
 
     def frame_at(self, seconds: float) -> Frame | None:
         """The frame on the screen at that time, or None after the end."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fewforge.errors import InputError, UnreadableError, name_some
 from fewforge.media.captions import Owners, one_value, row_captions
-from fewforge.media.folders import ClassFolders, Item, media_below
+from fewforge.media.folders import ClassFolders, Item, known_group, media_below
 from fewforge.media.kinds import is_video
 from fewforge.media.player import Player
 from fewforge.media.sampling import SHORTEST_SECONDS, within
@@ -148,7 +148,7 @@ def _checked(table: Path, rows: list[tuple[int, Item]]) -> list[Item]:
         raise InputError(f"{table}, line {rows[0][0]}: {error}") from error
     if len(groups := {item.group for _, item in rows} - {None}) > 1:
         raise InputError(f"{table} puts {path} in the groups {name_some(sorted(map(str, groups)))}. Keep one.")
-    group = groups.pop() if groups else None
+    group = groups.pop() if groups else known_group(rows[0][1])
     kept: dict[Span, Item] = {}
     latest: dict[str, tuple[int, Span]] = {}  # Of each label, the range that ends last so far.
     for number, item in sorted(rows, key=lambda row: row[1].span or ()):

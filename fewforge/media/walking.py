@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fewforge.errors import InputError
-from fewforge.media.frame_folders import are_frames
+from fewforge.media.frame_folders import holds_frames
 from fewforge.utils.files import read_json
 
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "icon\r"}
@@ -42,7 +42,7 @@ def survey(
     except OSError as error:
         yield error
         return
-    if frame_folders and are_frames(found):
+    if frame_folders and holds_frames(folder, found):
         yield folder
         return
     for name, is_folder in found:

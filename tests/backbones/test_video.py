@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from fewforge import Classifier
 from fewforge.backbones import Backbone
 from fewforge.backbones.base import Encoder
-from fewforge.backbones.class_names import name_vectors
+from fewforge.backbones.class_names import as_gerund, name_vectors
 from fewforge.backbones.encoding import encode, encode_frames, encode_windows
 from fewforge.backbones.extraction import extract, extract_features, extract_items
 from fewforge.backbones.motion import MOTION
@@ -279,3 +279,9 @@ def test_a_model_learns_up_from_down_and_classifies_without_transformers(xclip, 
     assert list(Classifier.load(tmp_path / "model").predict(new)) == [path.parent.name for path in new]
     loaded = loaded_by(["classify", str(tmp_path / "model"), str(new[0]), str(tmp_path / "taught/up/still.png")])
     assert "cv2" in loaded and not loaded & {"transformers", "torchvision"}
+
+
+def test_names_of_actions_are_also_read_as_gerunds():
+    names = ("sit down", "wave", "brush hair", "see", "swing bat", "horse riding", "7 up", "猫")
+    expected = ["sitting down", "waving", "brushing hair", "seeing", "swinging bat", "horse riding", "7 up", "猫"]
+    assert list(map(as_gerund, names)) == expected

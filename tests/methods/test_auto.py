@@ -17,10 +17,10 @@ from fewforge.features import FeatureSet, View
 from fewforge.media.synthetic import draw_images, kinds
 from fewforge.methods import auto
 from fewforge.methods.auto import Auto
-from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.defaults import VIDEO_DEFAULTS, Defaults, defaults_for
 from fewforge.methods.auto.names import centred_names
 from fewforge.methods.auto.regression import Kernel, Regression, held_out_errors, solve
-from fewforge.methods.auto.tuning import HeldOutLoss, tune
+from fewforge.methods.auto.tuning import HeldOutLoss, prior_view_weights, tune
 from fewforge.methods.base import Task
 from tests import samples
 
@@ -167,3 +167,39 @@ def test_evaluate_measures_the_predictor_that_teach_ships(run, tiny_dino, tiny_s
             )
         )
     assert reported["results"][1]["top1"] == pytest.approx(100 * np.mean(shipped), abs=0.01)
+
+
+CLIP_VIEWS = (View(WIDTH, "xclip"), View(WIDTH, "flow"))
+
+
+def clips(counts, telling, alike, **columns):
+    """Only the view at `telling` knows the classes. With `alike`, all rows share most of their appearance."""
+    shots, queries, truths, _ = task(counts, noise=0.8)
+    rng, parts = torch.Generator().manual_seed(1), []
+    for rows in (shots.features, queries):
+        views = [rows if view == telling else torch.randn(rows.shape, generator=rng) for view in range(2)]
+        parts.append(torch.cat([views[0] + 2 * alike, views[1]], 1))
+    return replace(shots, features=parts[0], known_views=CLIP_VIEWS, **columns), parts[1], truths
+
+
+def test_only_the_video_defaults_views_get_its_defaults():
+    assert defaults_for(CLIP_VIEWS) is defaults_for(CLIP_VIEWS[1:]) is VIDEO_DEFAULTS
+    assert defaults_for([View(WIDTH, "siglip"), CLIP_VIEWS[1]]) == defaults_for([View(WIDTH)]) == Defaults()
+
+
+@pytest.mark.parametrize(("telling", "alike"), [(0, False), (1, True)])
+def test_with_one_clip_motion_decides_where_all_scenes_look_alike(telling, alike):
+    assert accuracy(*clips([1] * 6, telling, alike)) > 0.85
+
+
+@pytest.mark.parametrize(("telling", "alike"), [(0, True), (1, False)])
+@pytest.mark.parametrize("one_video", [False, True])
+def test_a_few_clips_overturn_what_the_scenes_suggest(telling, alike, one_video):
+    assert accuracy(*clips([1] * 6, telling, alike)) < 0.7
+    assert accuracy(*clips([3] * 6, telling, alike, groups=np.zeros(18, int) if one_video else None)) > 0.95
+
+
+def test_trusted_names_keep_appearance_where_all_scenes_look_alike():
+    distances, names = torch.tensor([0.3, 0.3]), [view.name for view in CLIP_VIEWS]
+    doubted, trusted = (prior_view_weights(names, distances, VIDEO_DEFAULTS, trust) for trust in (0, 1))
+    assert doubted[1] > 10 * doubted[0] and trusted[0] > trusted[1]

@@ -10,7 +10,7 @@ from fewforge.features import FeatureSet, joined
 from fewforge.generators.contrastive import ContrastiveGenerator
 from fewforge.methods.auto.captions import shared_view_shifts
 from fewforge.methods.auto.copies import with_helpful_copies
-from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.defaults import Defaults, defaults_for
 from fewforge.methods.auto.episodes import EpisodeScorer
 from fewforge.methods.auto.names import centred_names, trust_alone
 from fewforge.methods.auto.regression import EXPLAINED_SHARE, count_offsets, solve
@@ -30,41 +30,46 @@ class Auto(Method):
     """
     Args:
         generator: A trained generator of features from captions, which base classes weigh beside their own.
+        defaults: What to assume, in place of the defaults for images or video that the views call for.
     """
 
     scale_deviation = 0.3
 
     def __init__(self, generator: ContrastiveGenerator | None = None, defaults: Defaults | None = None) -> None:
-        self.generator, self.defaults = generator, defaults or Defaults()
+        self.generator, self.given = generator, defaults
         self.rehearsal: Rehearsal | None = None
         self._seen: tuple[FeatureSet, Support] | None = None
+
+    def defaults(self, rows: FeatureSet) -> Defaults:
+        return self.given or defaults_for(rows.views)
 
     def learn_base(self, base: FeatureSet) -> None:
         self.rehearsal = self._seen = None
         if len(base.classes) < 2 or base.width < NARROWEST_WHITENED:
             return
-        base, weights = base.thinned(MOST_BASE_ROWS), torch.ones(1)
+        base, weights, defaults = base.thinned(MOST_BASE_ROWS), torch.ones(1), self.defaults(base)
         if len(base.views) > 1:
-            weights = tune(base, centred_names(base).scaled(0), self.defaults).view_weights
-        self.rehearsal = Rehearsal(base, Space.of_views(base, weights), self.defaults, self.generator)
+            weights = tune(base, centred_names(base).scaled(0), defaults).view_weights
+        self.rehearsal = Rehearsal(base, Space.of_views(base, weights), defaults, self.generator)
 
     def fit(self, shots: FeatureSet, seen: FeatureSet | None = None) -> Head:
         examples = joined(seen, shots) if seen else shots
-        names, counts, scale = centred_names(examples), examples.counts, self.defaults.scale
+        defaults = self.defaults(examples)
+        names, counts, scale = centred_names(examples), examples.counts, defaults.scale
         if self.rehearsal:
             setting, trust = self.rehearsal.setting, trust_alone(examples, names)
             weights = self.rehearsal.class_weights(counts, len(seen.classes) if seen else 0)
         else:
-            shots, seen, tuned = examples, None, tune(examples, names, self.defaults)
+            shots, seen, tuned = examples, None, tune(examples, names, defaults)
             space, trust, scale = Space.of_views(examples, tuned.view_weights), tuned.trust, tuned.scale
             setting = Setting(space, tuned.kernel, shared_view_shifts(examples, space))
             weights = scale * torch.tensor([score == "regression" for score in SCORES]).expand(len(counts), -1)
 
-        names = names.scaled(trust * self.defaults.name_weight)
-        taught = with_helpful_copies(shots, setting, names, self.defaults)
+        names = names.scaled(trust * defaults.name_weight)
+        taught = with_helpful_copies(shots, setting, names, defaults)
         earlier = self._seen_support(setting, seen) if seen else None
         support = Support(setting, taught, MOST_POINTS, shots.counts, earlier)
-        coefficients, prototypes, bias = support.scores(count_offsets(counts, self.defaults)).weighted(weights)
+        coefficients, prototypes, bias = support.scores(count_offsets(counts, defaults)).weighted(weights)
 
         # The regression fits what the names leave over, so a share of their scores comes off its targets.
         names = names.scaled(scale)
@@ -81,7 +86,7 @@ class Auto(Method):
             return super().scorer(pool, task)
         counts = torch.full((task.way,), task.shot)
         weights = self.rehearsal.class_weights(counts)
-        return EpisodeScorer(self.rehearsal.setting, weights, count_offsets(counts, self.defaults), pool, task)
+        return EpisodeScorer(self.rehearsal.setting, weights, count_offsets(counts, self.defaults(pool)), pool, task)
 
     def _seen_support(self, setting: Setting, seen: FeatureSet) -> Support:
         """Runs fit the same seen classes beside shots of several counts."""

@@ -1,7 +1,28 @@
 """What `auto` assumes until the examples say otherwise."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+
+from fewforge.features import View
+
+MOTION_VIEWS = ("xclip trend", "flow output", "flow either way", "flow camera")
+
+
+@dataclass(frozen=True)
+class Motion:
+    """
+    Attributes:
+        usual_distance: The mean squared distance between X-CLIP's outputs for clips of many scenes.
+        alike_weights: The weight of each view where the examples all look alike, as from a fixed camera.
+        one_shot_scale: Stands in for that of `Defaults` as far as the motion views hold the weight.
+        count_power: The scale that the examples fit falls with this power of their number per class. Cross-validation
+            expects a whole fit to be surer than its folds, but that scale has already grown with the examples.
+    """
+
+    usual_distance: float
+    alike_weights: Mapping[str, float]
+    one_shot_scale: float
+    count_power: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -21,6 +42,8 @@ class Defaults:
         scale: From the regression's scores to logits, before held-out examples correct it.
         one_shot_scale: The same where none can be held out. `named_one_shot_scale` holds at full trust in the names.
         names_alone_scale: From cosines to logits, for classes that have no examples.
+        one_shot_sharpness: That of the kernel where nothing can be held out.
+        motion: What only video needs.
     """
 
     view_weights: Mapping[str, float] = field(
@@ -51,3 +74,51 @@ class Defaults:
     one_shot_scale: float = 18.8
     named_one_shot_scale: float = 13.3
     names_alone_scale: float = 39.8
+    one_shot_sharpness: float = 1.0
+    motion: Motion | None = None
+
+
+IMAGE_DEFAULTS = Defaults()
+# `python -m benchmarks.video_defaults` fits these on J-HMDB and on synthetic clips.
+VIDEO_DEFAULTS = Defaults(
+    view_weights={
+        "xclip output": 1.26,
+        "xclip frames": 2.32,
+        "xclip moving": 1.3,
+        "xclip trend": 0.869,
+        "flow output": 0.468,
+        "flow either way": 0.603,
+        "flow camera": 0.177,
+    },
+    usual_distances={},
+    spread_power=0.0,
+    name_weight=5.62,
+    scarcity_offset=0.424,
+    share_offset=0.431,
+    scale=11.2,
+    one_shot_scale=29.9,
+    named_one_shot_scale=13.3,
+    names_alone_scale=79.4,
+    one_shot_sharpness=0.47,
+    motion=Motion(
+        usual_distance=1.54,
+        alike_weights={
+            "xclip output": 0.0798,
+            "xclip frames": 0.0808,
+            "xclip moving": 0.0823,
+            "xclip trend": 0.3,
+            "flow output": 5.55,
+            "flow either way": 0.814,
+            "flow camera": 0.0915,
+        },
+        one_shot_scale=5.01,
+        count_power=0.5,
+    ),
+)
+
+
+def defaults_for(views: Sequence[View]) -> Defaults:
+    """Those of video for the video default's views, unless the image default's stand beside them."""
+    names = {view.name for view in views}
+    is_video = names & VIDEO_DEFAULTS.view_weights.keys() and not names & IMAGE_DEFAULTS.view_weights.keys()
+    return VIDEO_DEFAULTS if is_video else IMAGE_DEFAULTS

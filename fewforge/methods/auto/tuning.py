@@ -1,7 +1,7 @@
 """The weights of the views and the names for the task at hand, and whether it gains from copies."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from fewforge.features import FeatureSet, widths_of
 from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.motion import count_factor, lone_scale, with_evidence, with_scenes
 from fewforge.methods.auto.names import DOUBT_HELD_OUT, TRUST_LEVELS, NameScores, posterior_trust, trust_alone
 from fewforge.methods.auto.regression import Kernel, count_offsets, errors_beside_names
 from fewforge.methods.auto.space import ROWS_FOR_STATISTICS, mean_distances, squared_distances, unit_views
@@ -18,7 +19,7 @@ from fewforge.methods.look_alikes import balanced_weights, look_alike_groups
 # Nearly linear, since the mean squared distance is 1. Smaller values of either gain little, and strain float32.
 SHARPNESS, RIDGE = 0.1, 0.002
 # With nothing to hold out, a nearly linear fit would follow the noise of single examples.
-ONE_SHOT_KERNEL = Kernel(sharpness=1.0, ridge=0.1)
+ONE_SHOT_RIDGE = 0.1
 USUAL_CLASSES, CLASS_POWER = 10, 0.4
 # Beyond the range of the ten sets, a view's relative spread counts no further.
 LARGEST_LOG_SPREAD = 0.5
@@ -74,14 +75,15 @@ def class_factor(classes: int) -> float:
     return (min(classes, MOST_CLASSES) / USUAL_CLASSES) ** CLASS_POWER
 
 
-def prior_view_weights(names: list[str], distances: Tensor, defaults: Defaults) -> Tensor:
-    """(..., V) weights for views whose examples lie at (..., V) mean squared distances."""
+def prior_view_weights(names: list[str], distances: Tensor, defaults: Defaults, trust: Tensor | float) -> Tensor:
+    """(..., V) weights for views whose examples lie at (..., V) mean squared distances, at (...) trust in the names."""
     known = torch.tensor([name in defaults.usual_distances for name in names])
     usual = torch.tensor([defaults.usual_distances.get(name, 1.0) for name in names])
     spreads = (distances / usual).log() * known
     spreads = (spreads - spreads.sum(-1, keepdim=True) / known.sum().clamp(min=1)) * known
     weights = torch.stack([torch.as_tensor(defaults.view_weights.get(name, 1.0)) for name in names])
-    return weights * (defaults.spread_power * spreads.clamp(-LARGEST_LOG_SPREAD, LARGEST_LOG_SPREAD)).exp()
+    weights = weights * (defaults.spread_power * spreads.clamp(-LARGEST_LOG_SPREAD, LARGEST_LOG_SPREAD)).exp()
+    return with_scenes(weights, names, distances, trust, defaults.motion) if defaults.motion else weights
 
 
 @torch.inference_mode(False)
@@ -89,23 +91,37 @@ def tune(examples: FeatureSet, names: NameScores, defaults: Defaults) -> Tuned:
     """The defaults, each moved by the factor that best predicts held-out examples, if any can be held out."""
     widths, trust = widths_of(examples.views), trust_alone(examples, names)
     spreads = mean_distances(unit_views(examples.thinned(ROWS_FOR_STATISTICS).features, widths))
-    prior = prior_view_weights([view.name for view in examples.views], spreads, defaults)
+    view_names = [view.name for view in examples.views]
+    prior = prior_view_weights(view_names, spreads, defaults, trust)
+    if defaults.motion and not examples.group_numbers.any():
+        # All are ranges of one video. Every class then has the same scene, so they can still show which views matter.
+        examples = replace(examples, groups=None)
     classes = examples.counts.argsort(descending=True, stable=True)[:MOST_CLASSES].sort().values
     sample = examples.take(_sample_rows(examples, classes))
     if len(classes) < 2 or not (loss := HeldOutLoss(sample, defaults)).tested.any():
-        scale = (1 - trust) * defaults.one_shot_scale * class_factor(len(examples.classes))
-        scale += trust * defaults.named_one_shot_scale
-        return Tuned(prior, ONE_SHOT_KERNEL, trust, scale)
+        factor, kernel = class_factor(len(examples.classes)), Kernel(defaults.one_shot_sharpness, ONE_SHOT_RIDGE)
+        if defaults.motion:
+            return Tuned(prior, kernel, trust, float(lone_scale(prior, view_names, trust, factor, defaults)))
+        scale = (1 - trust) * defaults.one_shot_scale * factor + trust * defaults.named_one_shot_scale
+        return Tuned(prior, kernel, trust, scale)
 
     views = [view - view.mean(0) for view in unit_views(sample.features, widths)]
     distances = torch.stack([squared_distances(view, view) for view in views], 2) / spreads
     name_scores = defaults.name_weight * names(sample.features)[:, classes]
 
-    def gram(factors: Tensor) -> Tensor:
-        _, sharpness, ridge = factors[: len(DEVIATIONS)]
-        weights = prior * factors[len(DEVIATIONS) :]
+    def gram_of(weights: Tensor, sharpness: Tensor | float = 1.0, ridge: Tensor | float = 1.0) -> Tensor:
         kernel = (-SHARPNESS * sharpness * (distances @ weights) / weights.sum()).exp()
         return kernel + RIDGE * ridge * torch.eye(len(kernel))
+
+    def evidence_for(weights: Tensor) -> Tensor:
+        return loss.evidence(errors_beside_names(gram_of(weights), loss.members, trust * name_scores, loss.groups))
+
+    if defaults.motion:
+        prior = with_evidence(prior, view_names, evidence_for)
+
+    def gram(factors: Tensor) -> Tensor:
+        _, sharpness, ridge = factors[: len(DEVIATIONS)]
+        return gram_of(prior * factors[len(DEVIATIONS) :], sharpness, ridge)
 
     def misfit(factors: Tensor) -> Tensor:
         errors = errors_beside_names(gram(factors), loss.members, trust * name_scores, loss.groups)
@@ -121,6 +137,8 @@ def tune(examples: FeatureSet, names: NameScores, defaults: Defaults) -> Tuned:
         evidence = torch.stack([loss.evidence(plain.lerp(named, level)) for level in TRUST_LEVELS])
         trust = max(trust, posterior_trust(evidence, DOUBT_HELD_OUT))
     scale, sharpness, ridge = factors[: len(DEVIATIONS)].tolist()
+    if defaults.motion:
+        scale *= count_factor(len(examples) / len(examples.classes), defaults.motion.count_power)
     kernel = Kernel(SHARPNESS * sharpness, RIDGE * ridge)
     return Tuned(prior * factors[len(DEVIATIONS) :], kernel, trust, defaults.scale * scale)
 
