@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from pprint import pprint
 
@@ -20,6 +19,8 @@ from fewforge.model.predictor import Predictor
 # The examples per class, the number of classes, and how many tasks a step takes.
 TASK_KINDS = (((1,), None, 8), ((3,), None, 4), ((5,), None, 2), ((5, 1), None, 3), ((5, 2), 2, 6))
 START = {"name_weight": 6.0, "scarcity_offset": 0.4, "share_offset": 0.4, "one_shot_sharpness": 1.0}
+FEW_WAYS = [((1,), ways, 0) for ways in range(3, 8)]
+CLASS_POWERS = torch.linspace(-1, 1, 41)
 COUNT_POWERS = torch.linspace(0, 0.6, 13)
 POWER_COUNTS, POWER_DRAWS = (3, 5), 12
 
@@ -43,27 +44,33 @@ def fit_video_defaults(real: Sequence[Domain], synthetic: Sequence[Domain]) -> D
         names_alone_scale=fit_names_alone(real),
         motion=replace(defaults.motion, one_shot_scale=on_motion),
     )
-    defaults = with_lone_scales([kinds[0] for kinds in real_tasks], names, defaults)
+    few_ways = [kind for domain in real for kind in draw_tasks(domain, FEW_WAYS)]
+    defaults = with_lone_scales([kinds[0] for kinds in real_tasks], few_ways, names, defaults)
     return replace(defaults, motion=replace(defaults.motion, count_power=fit_count_power(real, defaults)))
 
 
-def with_lone_scales(kinds: Sequence[Tasks], names: list[str], defaults: Defaults) -> Defaults:
-    """The scales for one example that best predict the queries: first without names, and then with them."""
-    scores = [kind.scores(names, defaults) for kind in kinds]
+def with_lone_scales(
+    kinds: Sequence[Tasks], few_ways: Sequence[Tasks], names: list[str], defaults: Defaults
+) -> Defaults:
+    """The scales for one example that best predict the queries: without names, with them, and among few classes."""
 
-    def likelihood(candidate: Defaults, named: bool) -> float:
-        total = 0.0
-        for kind, own in zip(kinds, scores, strict=True):
-            weights = prior_view_weights(names, kind.spreads, candidate, kind.trust)
-            scales = lone_scale(weights, names, kind.trust, class_factor(own.shape[2]), candidate)
-            logits = scales[:, None, None] * own
-            total += float((logits.log_softmax(2) * kind.queries)[(kind.trust > 0) == named].sum())
-        return total
+    def best(candidates: list[Defaults], tasks: Sequence[Tasks], named: bool) -> Defaults:
+        totals = torch.zeros(len(candidates))
+        for kind in tasks:
+            scores = kind.scores(names, defaults)
+            weights = prior_view_weights(names, kind.spreads, defaults, kind.trust)
+            for index, own in enumerate(candidates):
+                factor = class_factor(scores.shape[2], own.motion.class_power)
+                logits = lone_scale(weights, names, kind.trust, factor, own)[:, None, None] * scores
+                totals[index] += (logits.log_softmax(2) * kind.queries)[(kind.trust > 0) == named].sum()
+        return candidates[totals.argmax()]
 
-    for field, named in (("one_shot_scale", False), ("named_one_shot_scale", True)):
-        candidates = [replace(defaults, **{field: rounded(scale)}) for scale in SCALES]
-        defaults = max(candidates, key=partial(likelihood, named=named))
-    return defaults
+    fitted = best([replace(defaults, one_shot_scale=rounded(own)) for own in SCALES], kinds, named=False)
+    fitted = best([replace(fitted, named_one_shot_scale=rounded(own)) for own in SCALES], kinds, named=True)
+    powers = [
+        replace(fitted, motion=replace(fitted.motion, class_power=round(own, 2))) for own in CLASS_POWERS.tolist()
+    ]
+    return best(powers, few_ways, named=True)
 
 
 def fit_count_power(real: Sequence[Domain], defaults: Defaults) -> float:

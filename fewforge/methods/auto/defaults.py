@@ -15,6 +15,7 @@ class Motion:
         usual_distance: The mean squared distance between X-CLIP's outputs for clips of many scenes.
         alike_weights: The weight of each view where the examples all look alike, as from a fixed camera.
         one_shot_scale: Stands in for that of `Defaults` as far as the motion views hold the weight.
+        class_power: `named_one_shot_scale` changes with this power of the number of classes, as more names are alike.
         count_power: The scale that the examples fit falls with this power of their number per class. Cross-validation
             expects a whole fit to be surer than its folds, but that scale has already grown with the examples.
     """
@@ -22,6 +23,7 @@ class Motion:
     usual_distance: float
     alike_weights: Mapping[str, float]
     one_shot_scale: float
+    class_power: float = 0.0
     count_power: float = 0.0
 
 
@@ -96,7 +98,7 @@ VIDEO_DEFAULTS = Defaults(
     scarcity_offset=0.424,
     share_offset=0.431,
     scale=11.2,
-    one_shot_scale=29.9,
+    one_shot_scale=31.6,
     named_one_shot_scale=13.3,
     names_alone_scale=79.4,
     one_shot_sharpness=0.47,
@@ -112,6 +114,7 @@ VIDEO_DEFAULTS = Defaults(
             "flow camera": 0.0915,
         },
         one_shot_scale=5.01,
+        class_power=-0.15,
         count_power=0.5,
     ),
 )

@@ -50,14 +50,14 @@ def with_evidence(weights: Tensor, names: list[str], evidence: Callable[[Tensor]
 
 
 def lone_scale(weights: Tensor, names: list[str], trust: Tensor | float, factor: float, defaults: Defaults) -> Tensor:
-    """(...) the scale where nothing can be held out, for (..., V) weights and a `factor` for the number of classes.
+    """(...) the scale where nothing can be held out, for (..., V) weights and a `factor` on that of the names.
 
     The scores grow in line with the (...) trust in the names, so the scale's inverse does too.
     """
     assert defaults.motion
     share = weights @ is_motion(names) / weights.sum(-1)
-    unnamed = factor * ((1 - share) * defaults.one_shot_scale + share * defaults.motion.one_shot_scale)
-    return 1 / ((1 - trust) / unnamed + trust / defaults.named_one_shot_scale)
+    unnamed = (1 - share) * defaults.one_shot_scale + share * defaults.motion.one_shot_scale
+    return 1 / ((1 - trust) / unnamed + trust / (factor * defaults.named_one_shot_scale))
 
 
 def count_factor(per_class: float, power: float) -> float:

@@ -70,9 +70,9 @@ class HeldOutLoss:
         return torch.stack([-self(errors, scale) for scale in self.default_scale * SCALE_FACTORS]).logsumexp(0)
 
 
-def class_factor(classes: int) -> float:
+def class_factor(classes: int, power: float = CLASS_POWER) -> float:
     """Among more classes a lone example's score is smaller, so the scale grows. Trusted names keep their size."""
-    return (min(classes, MOST_CLASSES) / USUAL_CLASSES) ** CLASS_POWER
+    return (min(classes, MOST_CLASSES) / USUAL_CLASSES) ** power
 
 
 def prior_view_weights(names: list[str], distances: Tensor, defaults: Defaults, trust: Tensor | float) -> Tensor:
@@ -99,10 +99,11 @@ def tune(examples: FeatureSet, names: NameScores, defaults: Defaults) -> Tuned:
     classes = examples.counts.argsort(descending=True, stable=True)[:MOST_CLASSES].sort().values
     sample = examples.take(_sample_rows(examples, classes))
     if len(classes) < 2 or not (loss := HeldOutLoss(sample, defaults)).tested.any():
-        factor, kernel = class_factor(len(examples.classes)), Kernel(defaults.one_shot_sharpness, ONE_SHOT_RIDGE)
+        ways, kernel = len(examples.classes), Kernel(defaults.one_shot_sharpness, ONE_SHOT_RIDGE)
         if defaults.motion:
+            factor = class_factor(ways, defaults.motion.class_power)
             return Tuned(prior, kernel, trust, float(lone_scale(prior, view_names, trust, factor, defaults)))
-        scale = (1 - trust) * defaults.one_shot_scale * factor + trust * defaults.named_one_shot_scale
+        scale = (1 - trust) * defaults.one_shot_scale * class_factor(ways) + trust * defaults.named_one_shot_scale
         return Tuned(prior, kernel, trust, scale)
 
     views = [view - view.mean(0) for view in unit_views(sample.features, widths)]
