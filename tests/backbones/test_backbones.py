@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional as F
 
-from fewforge.backbones import Backbone, encoding, extraction
+from fewforge.backbones import Backbone, extraction, pieces
 from fewforge.features import FeatureSet
 from fewforge.media.synthetic import draw_clips, kinds, write_video
 from fewforge.media.videos import read_frames
@@ -108,7 +108,7 @@ def test_a_broken_video_is_named_and_costs_no_work(run, encoder, monkeypatch, tm
     arguments = "extract", tmp_path, "--out", tmp_path / "clips.npz", "--backbone", encoder
     assert "broken.avi" in run(*arguments, status=2).err
     broken.unlink()
-    monkeypatch.setattr(encoding, "sample_pictures", lambda *_: pytest.fail("decoded again"))
+    monkeypatch.setattr(pieces, "sample_pictures", lambda *_: pytest.fail("decoded again"))
     run(*arguments)
     assert FeatureSet.load(tmp_path / "clips.npz").sources.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
 
