@@ -1,4 +1,4 @@
-"""Each fast twin of the Lightning modules beside its plain code, and each module beside the CPU, at the papers' sizes."""
+"""Each fast twin of the Lightning modules beside its plain code, and each module beside the CPU."""
 
 import time
 from functools import partial

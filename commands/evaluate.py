@@ -11,14 +11,18 @@ def main(argv: list[str]) -> None:
         "evaluate",
         "Score a method beside image-only (or base-balanced, when generalized) on the same episodes.",
     )
-    parser.add_argument("file", type=Path, metavar="FILE.npz")
+    parser.add_argument("file", type=Path, metavar="FILE", help="a feature file, or a data set's folder")
+    parser.add_argument("--layout", metavar="NAME", help="a data set of your own, as a class path or a YAML file")
     parser.add_argument(
         "--method", default="auto", metavar="NAME", help="a name, a class path or a YAML file; default: auto"
     )
     parser.add_argument(
         "--from", dest="model", type=Path, metavar="MODEL", help="a pipeline's model, for its generators"
     )
-    parser.add_argument("--split", type=Path, metavar="FILE", help="base, validation and novel classes")
+    parser.add_argument(
+        "--split", type=Path, metavar="FILE", help="a file or folder with the base, validation and novel classes"
+    )
+    parser.add_argument("--backbone", metavar="NAME", help="for a data set of files; default: as in `extract`")
     parser.add_argument("--way", type=int, metavar="N", help="default: all novel classes")
     parser.add_argument("--shot", type=int, default=1, metavar="K")
     parser.add_argument("--episodes", type=int, default=600, metavar="E")
@@ -34,15 +38,18 @@ def main(argv: list[str]) -> None:
     if arguments.generalized and (arguments.way or arguments.queries):
         parser.error("--generalized scores all classes and queries, so it takes neither --way nor --queries")
 
+    from datamodules.datasets import read_data
     from fewforge.evaluation.stored import StoredFeatures
     from fewforge.features import FeatureSet
     from fewforge.model.store import read_model
 
+    if not isinstance(data := read_data(arguments.file, arguments.layout), FeatureSet):
+        from datamodules.encoding import encoded
+
+        data = encoded(data, arguments.backbone)
     generators = read_model(arguments.model)[0].generators if arguments.model else {}
     by_source = None if arguments.split_by is None else arguments.split_by == "source"
-    evaluation = StoredFeatures(
-        FeatureSet.load(arguments.file), arguments.method, generators, arguments.split, by_source, arguments.seed
-    )
+    evaluation = StoredFeatures(data, arguments.method, generators, arguments.split, by_source, arguments.seed)
     if arguments.generalized:
         results = evaluation.in_runs(arguments.shot, arguments.runs)
     else:

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,10 +10,8 @@ from commands.options import command_parser
 from fewforge.errors import InputError
 
 if TYPE_CHECKING:
-    from datamodules.listing import Listing
     from fewforge.backbones import Backbone
     from fewforge.backbones.extraction import Encoded
-    from fewforge.features import FeatureSet
     from fewforge.media.folders import Item
 
 
@@ -79,6 +76,7 @@ def extract_pile(arguments: argparse.Namespace, keys: list[str]) -> int:
 
 def extract_classes(arguments: argparse.Namespace, keys: list[str]) -> int:
     from datamodules.datasets import read_listing
+    from datamodules.encoding import with_notes
     from fewforge.backbones.extraction import all_or_name, extract_items
 
     listing, backbone = read_listing(arguments.folder), open_backbone(arguments)
@@ -95,11 +93,12 @@ def extract_classes(arguments: argparse.Namespace, keys: list[str]) -> int:
 
 def open_backbone(arguments: argparse.Namespace) -> "Backbone":
     from fewforge.backbones import DEFAULT_BACKBONE, Backbone
+    from fewforge.backbones.own import backbone_name
     from fewforge.media.walking import is_model_folder
 
     name, frames = arguments.backbone or DEFAULT_BACKBONE, arguments.frames
     if not is_model_folder(Path(name).expanduser()):
-        return Backbone(name) if frames is None else Backbone(name, frames)
+        return Backbone(backbone_name(name)) if frames is None else Backbone(backbone_name(name), frames)
     from fewforge import Classifier
 
     backbone = Classifier.load(Path(name).expanduser()).network
@@ -120,21 +119,3 @@ def encode(backbone: "Backbone", items: Sequence["Item"], keys: list[str]) -> "l
     trainer, precision = parse_trainer(keys)
     results = extract_on_ranks(trainer, backbone, items, precision)
     return results if trainer.is_global_zero else None
-
-
-def with_notes(rows: "FeatureSet", listing: "Listing", text_encoder: str | None) -> "FeatureSet":
-    """The rows with the data set's descriptions, caption vectors and novel classes."""
-    from fewforge.backbones.text import SENTENCE_ENCODER, encode_captions
-    from fewforge.evaluation.splits import named_classes
-
-    rows = replace(rows, descriptions=dict(listing.descriptions.items()))
-    if listing.text is not None:
-        rows = replace(rows, text=listing.text, text_encoder=listing.text_encoder)
-    elif any(item.captions for item in listing.items):
-        encoder = text_encoder or SENTENCE_ENCODER
-        rows = replace(
-            rows, text=encode_captions(encoder, [item.captions for item in listing.items]), text_encoder=encoder
-        )
-    if listing.novel:
-        rows = replace(rows, novel=named_classes(rows, listing.novel, "The list of novel classes")[rows.labels].numpy())
-    return rows

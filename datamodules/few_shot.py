@@ -18,7 +18,9 @@ from fewforge.evaluation.splits import PARTS, choose_split
 from fewforge.features import FeatureSet
 from fewforge.utils.batches import Batch, Rows
 from fewforge.utils.devices import best_device
+from fewforge.utils.files import bytes_digest, digest
 from fewforge.utils.seeding import derive_seed
+from fewforge.utils.sharing import without_paths
 
 BATCH_SIZE = 64
 HELD_OUT_BATCH_SIZE = 256
@@ -125,8 +127,15 @@ class FewShotData(LightningDataModule):
         from fewforge.backbones import Backbone
         from fewforge.backbones.ranks import extract_shared, placed
 
-        backbone = Backbone(self.backbone, inner_layers=False)  # The papers' methods are defined on a network's output.
+        # The papers' methods are defined on a network's output.
+        backbone = Backbone(self.backbone_name, inner_layers=False)
         return extract_shared(placed(backbone, *self.extraction or (best_device(), None)), listing.items)
+
+    @cached_property
+    def backbone_name(self) -> str:
+        from fewforge.backbones.own import backbone_name
+
+        return backbone_name(self.backbone)
 
     @cached_property
     def source(self) -> Listing | FeatureSet:
@@ -188,8 +197,17 @@ class FewShotData(LightningDataModule):
             "text_width": None if features.text is None else features.text.shape[2],
             **training_record(features, self.rows(run, "base")),
             "backbone": features.backbone,
+            **({} if isinstance(self.source, FeatureSet) else {"encoding": self._encoding_key(self.source, run)}),
             "text_encoder": features.text_encoder,
         }
+
+    def _encoding_key(self, listing: Listing, run: Run) -> str:
+        """All besides their files that the training rows' features and captions depend on, up to rounding."""
+        rows = self.rows(run, "base")
+        items = [listing.items[row] for row in rows.tolist()]
+        networks = without_paths([self.features.recipe, self.features.text_encoder])
+        stored_text = None if listing.text is None else bytes_digest(listing.text[rows].numpy().tobytes())
+        return digest(networks, [(item.label, item.box, item.captions) for item in items], stored_text)
 
     def _held_out(self, part: str) -> DataLoader[Batch]:
         rows = Rows(self.columns(self.runs[self.selected[0]], part), device_of(self.trainer))

@@ -1,6 +1,7 @@
 """Videos, or features of them."""
 
 from datamodules.few_shot import FewShotData
+from fewforge.backbones import DEFAULT_VIDEO_BACKBONE
 from fewforge.evaluation.runs import TEST_SHARE
 
 
@@ -12,7 +13,7 @@ class VideoFeatureData(FewShotData):
     """
 
     generalized = True
-    default_backbone = "facebook/dinov2-small"
+    default_backbone = DEFAULT_VIDEO_BACKBONE
 
     def rows_per_epoch(self) -> int:
         """The expected number of training rows, so that all runs take the same steps and can share a batch."""

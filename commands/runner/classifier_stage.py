@@ -27,11 +27,12 @@ from fewforge.evaluation.runs import Run
 from fewforge.evaluation.splits import check_provenance
 from fewforge.evaluation.trials import Trial
 from fewforge.features import FeatureSet
-from fewforge.methods import METHODS
+from fewforge.methods import METHODS, is_published
 from fewforge.methods.base import Head, LinearHead, Method
 from fewforge.methods.linear import Linear
 from fewforge.methods.prototypes import Prototypes
 from fewforge.model.classifier import Classifier
+from fewforge.model.from_experiment import experiment_contents
 from fewforge.reports.files import PAGE, RESULTS, stored_settings
 from fewforge.reports.settings import environment, package_version
 from fewforge.utils import ranks
@@ -221,19 +222,18 @@ class ClassifierStage(StageRunner):
     def _saved_model(self, head: Head | None) -> Classifier:
         run, trial = self.data.runs[0], self.settings.saved_trial
         folders = self.generators | trial.folders(self.generators)
-        model = Classifier.from_experiment(
-            trial.spec,
-            {name: self._network(folder, run) for name, folder in folders.items()},
+        contents = experiment_contents(
             *self._saved_task(),
-            keep_classes=self.data.generalized,
-            backbone=None if isinstance(self.data.source, FeatureSet) else self.data.backbone,
-            seed=derive_seed(self.data.seed, run.index),
+            keep_base=self.data.generalized,
+            generators={name: self._network(folder, run) for name, folder in folders.items()},
+            backbone=None if isinstance(self.data.source, FeatureSet) else self.data.backbone_name,
+            reads_captions=not is_published(trial.spec),
         )
-        if isinstance(head, LinearHead):
-            model._predictor().head = head
-        elif head is not None:
-            say("A saved model runs no code of yours, so it has the usual linear layer. Yours is in %s.", self.folder)
-        return model
+        contents.method_settings = self._method_settings | trial.settings
+        if not isinstance(head, LinearHead | None):
+            say("The saved model has the usual linear layer. Your own network is in %s.", self.folder)
+            head = None
+        return Classifier.of(contents, trial.spec, derive_seed(self.data.seed, run.index), head)
 
     def _write(self, results: Results, head: Head | None) -> None:
         """results.json goes last, as it marks the stage as done."""

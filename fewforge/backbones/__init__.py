@@ -16,6 +16,7 @@ from fewforge.backbones.families import check_image_family
 from fewforge.backbones.hub import fetch
 from fewforge.backbones.images import TransformersEncoder
 from fewforge.backbones.motion import MOTION, MotionEncoder
+from fewforge.backbones.own import own_encoder
 from fewforge.backbones.pretrained import Pretrained
 from fewforge.backbones.timm_models import TimmEncoder
 from fewforge.backbones.trained import TrainedEncoder
@@ -23,6 +24,7 @@ from fewforge.backbones.vjepa import VJepaEncoder
 from fewforge.backbones.xclip import XClipEncoder
 from fewforge.errors import InputError
 from fewforge.features import View, widths_of
+from fewforge.media.folders import is_clip
 from fewforge.media.images import Preprocess
 from fewforge.utils.devices import fast_dtype
 from fewforge.utils.storage import Network
@@ -35,7 +37,14 @@ FRAMES_PER_VIDEO = 4
 VIDEO_ENCODERS: dict[str, Callable[[Pretrained], Encoder]] = {"xclip": XClipEncoder, "vjepa2": VJepaEncoder}
 
 
+def default_backbone(sources: Sequence[Any]) -> str:
+    """The video default if most of the sources are clips, and otherwise the one for images."""
+    return DEFAULT_VIDEO_BACKBONE if 2 * sum(map(is_clip, sources)) > len(sources) else DEFAULT_BACKBONE
+
+
 def open_encoder(name: str, revision: str | None = None) -> Encoder:
+    if own := own_encoder(name):
+        return own
     architecture, _, checkpoint = name.partition(":")
     if architecture == "c3d":
         return C3D(checkpoint)
@@ -145,7 +154,10 @@ def needs_trained_network(recipe: dict[str, Any]) -> bool:
 def _follow(entry: dict[str, Any], trained_file: Path | None) -> Encoder:
     if trained_file:
         encoder: Encoder = TrainedEncoder(trained_file)
-    elif (encoder := open_encoder(entry["name"], entry["revision"])).revision != entry["revision"]:
+    else:
+        own = own_encoder(entry["name"], entry.get("variant", {}).get("plugin"))
+        encoder = own or open_encoder(entry["name"], entry["revision"])
+    if not trained_file and encoder.revision != entry["revision"]:
         raise InputError(f"{entry['name']} has changed since the model was taught. Restore it, or teach again.")
     encoder.follow(entry.get("variant", {}))
     steps = entry["preprocess"]

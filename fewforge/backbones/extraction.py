@@ -53,6 +53,7 @@ def extract(
     with Cache((backbone.describe(), backbone.encoders[0].dtype), cache) as stored:
         results: dict[int, Encoded | InputError] = {}
         keys: dict[int, str | None] = {}
+        moved: list[tuple[str, bytes]] = []
         for row, source in enumerate(sources):
             if not isinstance(source, Path | Item):
                 keys[row] = None
@@ -60,6 +61,9 @@ def extract(
                 results[row] = UnreadableError(f"{as_item(source).path} is not a file.")
             elif found := stored.get(key):
                 results[row] = Encoded.from_bytes(found)
+            elif cache and (found := _under_another_name(stored, source, copy)):
+                results[row] = Encoded.from_bytes(found)
+                moved.append((key, found))
             else:
                 keys[row] = key
         keys = dict(sorted(keys.items(), key=lambda entry: _reading_order(sources[entry[0]])))
@@ -76,7 +80,9 @@ def extract(
                 )
                 if file := keys[row]:
                     entries.append((file, new.to_bytes()))
+                    entries.append((digest(new.digest, copy), (new.digest + file).encode()))
             stored.put(entries)
+        stored.put(moved)
     return [results[row] for row in range(len(sources))]
 
 
@@ -105,6 +111,15 @@ def all_or_name(results: Iterable[Encoded | InputError]) -> list[Encoded]:
             f"Repair or remove these files and run again. The work on all others is kept.{''.join(errors)}"
         )
     return [result for result in results if isinstance(result, Encoded)]
+
+
+def _under_another_name(stored: Cache, source: Source, copy: str | None) -> bytes | None:
+    """The result of a file that has since been copied or moved. Its content leads to the key that it had then."""
+    try:
+        link = stored.get(digest(content_digest(source), copy))
+    except (OSError, InputError):  # Decoding will name the cause.
+        return None
+    return link and stored.get(link[DIGEST_LENGTH:].decode())
 
 
 def extract_features(

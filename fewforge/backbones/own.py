@@ -7,6 +7,7 @@ instance gets a name here, and a name alone, which may come from a file, never i
 import ast
 import hashlib
 import inspect
+import os
 from contextlib import suppress
 from copy import copy, deepcopy
 from pathlib import Path
@@ -52,12 +53,14 @@ class ModuleEncoder(Encoder):
         return torch.autocast(self.device.type, self.dtype, self.dtype in (torch.bfloat16, torch.float16))(network)
 
 
-def backbone_name(backbone: Any) -> str:
-    """The name of a backbone that the user gave. Any of their own among those joined by `+` is built now."""
-    if isinstance(backbone, Path) or (isinstance(backbone, str) and not _is_own(backbone) and "+" not in backbone):
-        return str(backbone)
+def backbone_name(backbone: Any) -> Any:
+    """The name of a backbone that the user gave, or None for none. Any that is their own is built now."""
+    if backbone is None or isinstance(backbone, os.PathLike):
+        return backbone and os.fspath(backbone)
     if isinstance(backbone, str) and "+" in backbone:
         return "+".join(map(backbone_name, backbone.split("+")))
+    if isinstance(backbone, str) and (not is_plugin(backbone) or Path(backbone).is_dir()):
+        return backbone
     if isinstance(backbone, nn.Module | Encoder):
         return _named(backbone, Plugin.named(type(backbone), "backbone")).name
     plugin = Plugin.named(backbone, "backbone")
@@ -70,11 +73,9 @@ def own_encoder(name: str, record: dict[str, Any] | None = None) -> Encoder | No
         with reading("The model or feature file"):
             plugin = Plugin.named(record, "backbone")
             return _named(plugin.build(), plugin)
-    return copy(_by_name.get(name))
-
-
-def _is_own(name: str) -> bool:
-    return is_plugin(name) and not Path(name).is_dir()
+    if encoder := copy(_by_name.get(name)):  # The name says that it is the same, however the user gave it this time.
+        encoder.variant = encoder.variant | ({"plugin": record} if record else {})
+    return encoder
 
 
 def _named(network: Any, plugin: Plugin) -> Encoder:
@@ -86,7 +87,8 @@ def _named(network: Any, plugin: Plugin) -> Encoder:
     plain_attributes.pop("training", None)
     layers = repr(network) if isinstance(network, nn.Module) else ""
     encoder.revision = digest(getattr(encoder, "revision", ""), _code(type(network)), plain_attributes, layers)
-    encoder.name, encoder.plugin = f"{plugin.class_path} ({encoder.revision[:NAME_DIGEST_LENGTH]})", plugin.record
+    encoder.name = f"{plugin.class_path} ({encoder.revision[:NAME_DIGEST_LENGTH]})"
+    encoder.variant = encoder.variant | {"plugin": plugin.record}
     _by_name[encoder.name] = encoder
     return copy(encoder)
 

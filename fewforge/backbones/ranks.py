@@ -4,23 +4,21 @@ Features differ in their last bits between machines and batches. So each file co
 it to the others.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import cycle
-from typing import Any, TypeVar
 
 import torch
 from torch import distributed
 
 from fewforge.backbones import Backbone
-from fewforge.backbones.cache import Cache, file_key
-from fewforge.backbones.extraction import Encoded, all_or_name, extract, extract_items
+from fewforge.backbones.cache import Cache
+from fewforge.backbones.extraction import Encoded, all_or_name, cache_key, extract, extract_items
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.media.folders import Item
 from fewforge.utils.files import digest
-
-T = TypeVar("T")
+from fewforge.utils.ranks import from_every_rank
 
 # Ranks meet after this many files each, which bounds both a message's size and the wait for the slowest rank.
 FILES_PER_ROUND = 512
@@ -53,8 +51,8 @@ def encode_shared(backbone: Backbone, items: Sequence[Item]) -> list[Encoded | I
         return extract(backbone, items)
     _check_same_job(backbone, items)
     rank, results = distributed.get_rank(), {}
-    for rows in _rounds(len(items), _from_every_rank(partial(_cached_rows, backbone, items))):
-        shares = _from_every_rank(partial(_as_bytes, backbone, [items[row] for row in rows[rank]]))
+    for rows in _rounds(len(items), from_every_rank(partial(_cached_rows, backbone, items))):
+        shares = from_every_rank(partial(_as_bytes, backbone, [items[row] for row in rows[rank]]))
         for own_rows, share in zip(rows, shares, strict=True):
             for row, result in zip(own_rows, share, strict=True):
                 results[row] = Encoded.from_bytes(result) if isinstance(result, bytes) else result
@@ -63,20 +61,16 @@ def encode_shared(backbone: Backbone, items: Sequence[Item]) -> list[Encoded | I
 
 def _check_same_job(backbone: Backbone, items: Sequence[Item]) -> None:
     """Nodes may keep the files and the networks under different paths."""
-    files = digest([(item.id, item.box) for item in items])
-    if len(set(_from_every_rank(lambda: files))) > 1:
+    files = digest([(item.id, item.box, item.span) for item in items])
+    if len(set(from_every_rank(lambda: files))) > 1:
         raise InputError("The nodes found different files. Give every node the same copy of the data.")
-    if len(set(_from_every_rank(lambda: digest([encoder.revision for encoder in backbone.encoders])))) > 1:
+    if len(set(from_every_rank(lambda: digest([encoder.revision for encoder in backbone.encoders])))) > 1:
         raise InputError(f"The nodes have different revisions of {backbone.name}. Give every node the same copy.")
 
 
 def _cached_rows(backbone: Backbone, items: Sequence[Item]) -> list[int]:
     with Cache((backbone.describe(), backbone.encoders[0].dtype)) as cache:
-        return [
-            row
-            for row, item in enumerate(items)
-            if item.path.is_file() and cache.get(file_key(item.path, item.box, None))
-        ]
+        return [row for row, item in enumerate(items) if (key := cache_key(item)) and cache.get(key)]
 
 
 def _rounds(count: int, cached: list[list[int]]) -> list[list[list[int]]]:
@@ -98,17 +92,3 @@ def _rounds(count: int, cached: list[list[int]]) -> list[list[list[int]]]:
 
 def _as_bytes(backbone: Backbone, items: Sequence[Item]) -> list[bytes | InputError]:
     return [result if isinstance(result, InputError) else result.to_bytes() for result in extract(backbone, items)]
-
-
-def _from_every_rank(work: Callable[[], T]) -> list[T]:
-    """Each rank's result. If one rank fails, all do, so that none is left waiting."""
-    results: list[Any] = [None] * distributed.get_world_size()
-    try:
-        own: T | Exception = work()
-    except (InputError, OSError) as error:
-        own = error
-    distributed.all_gather_object(results, own)
-    for result in results:
-        if isinstance(result, Exception):
-            raise result
-    return results

@@ -4,6 +4,7 @@ from copy import deepcopy
 from pathlib import Path
 
 from fewforge.backbones.base import Encoder, Forward
+from fewforge.backbones.own_encoder import OwnEncoder
 from fewforge.backbones.resnet import WIDTH, HalfResNet
 from fewforge.errors import InputError
 from fewforge.features import TRAINED_NAME
@@ -19,12 +20,13 @@ class TrainedEncoder(Encoder):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.trained = load_network(path)
-        if not isinstance(self.trained, HalfResNet):
+        if not isinstance(self.trained, HalfResNet | OwnEncoder):
             raise InputError(
                 f"{path} holds a {type(self.trained).__name__}, not an encoder. Give the encoder stage's file."
             )
         self.revision = file_digest(path)
-        self.name = f"{TRAINED_NAME} ({self.revision[:8]})"
+        kind = TRAINED_NAME if isinstance(self.trained, HalfResNet) else self.trained.settings["network"]["class_path"]
+        self.name = f"{kind} ({self.revision[:8]})"
         self.width = WIDTH
         side = self.trained.settings["image_size"]
         resize = (round(side / CENTRE_SHARE),) if self.trained.settings["centre_crop"] else (side, side)

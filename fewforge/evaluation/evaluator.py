@@ -14,6 +14,7 @@ from fewforge.evaluation.results import EpisodeRow, Row, RunRow
 from fewforge.evaluation.runs import Run, RunScore, check_shots, runs_at_once, score_runs, split_mode
 from fewforge.evaluation.trials import Trial
 from fewforge.features import FeatureSet
+from fewforge.methods import is_published
 from fewforge.methods.base import Method, Task
 from fewforge.utils import ranks
 from fewforge.utils.progress import progress
@@ -100,7 +101,7 @@ class Evaluator:
         build: Callable[[Trial, Run], Method],
     ) -> None:
         protocol.check(data, runs, trials)
-        if any(trial.reads_names for trial in trials):
+        if not all(is_published(trial.spec) for trial in trials):
             data = replace(data, name_vectors=name_vectors(data.views, data.classes, data.descriptions))
         self.data, self.runs, self.trials, self.protocol, self.build = data, runs, trials, protocol, build
         self._prepared: dict[int, list[tuple[Method, FeatureSet]]] = {}

@@ -102,8 +102,12 @@ def check_provenance(name: str, recorded: dict[str, Any], current: dict[str, Any
             f"{name} comes from another class split. Only it trained on: {name_some(sorted(theirs - ours)) or 'none'}. "
             f"Only this split trains on: {name_some(sorted(ours - theirs)) or 'none'}. {again}"
         )
+    # Machines and precisions round features differently, so the same files, encoded in the same way, count as the same.
+    same_files = recorded.get("encoding") and all(
+        recorded.get(key) == current.get(key) for key in ("files", "encoding")
+    )
     for key, meaning in (("width", "feature width"), ("text_width", "text width"), ("features", "training data")):
-        if key in current and recorded.get(key) != current[key]:
+        if key in current and recorded.get(key) != current[key] and not (key == "features" and same_files):
             raise InputError(f"{name} has another {meaning}: {recorded.get(key)} there, {current[key]} here. {again}")
 
 

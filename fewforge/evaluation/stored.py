@@ -104,6 +104,7 @@ class StoredFeatures:
             )
         else:
             return run
+        # `auto` takes a ProtoGAN's centres only for novel classes, whose rows it was not trained on in any case.
         if stage_of(self.method) in self.generators or is_plugin(self.method):
             raise InputError(problem)
         return None

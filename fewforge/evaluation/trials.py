@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from fewforge.errors import InputError
-from fewforge.methods import check_method, make_method, stage_of
+from fewforge.methods import OWN_STAGE, check_method, is_published, make_method, stage_of
 from fewforge.methods.base import Method
 from fewforge.utils.plugins import CONFIG_SUFFIXES, Spec, is_plugin
-
-OWN_STAGE = "stage"
 
 
 @dataclass
@@ -48,16 +46,15 @@ class Trial:
         return Path(self.method).stem if self.method.endswith(CONFIG_SUFFIXES) else self.method.rpartition(".")[2]
 
     @property
-    def reads_names(self) -> bool:
-        """The papers' methods do not, so they need no text encoder for the names of the classes."""
-        return self.spec == "auto" or is_plugin(self.spec)
+    def settings(self) -> dict[str, Any]:
+        """What the row offers its method."""
+        return {"pruned": self.pruned} | ({} if self.text_weight is None else {"text_weight": self.text_weight})
 
     def folders(self, generators: Mapping[str, str]) -> dict[str, str]:
         """The folders of the trained stages that this row may use, among the experiment's `generators`."""
-        if is_plugin(self.spec):
-            return dict(generators) | ({OWN_STAGE: self.stage} if self.stage else {})
         name = stage_of(self.spec) or OWN_STAGE
-        return {name: folder} if (folder := self.stage or generators.get(name)) else {}
+        usable = {key: folder for key, folder in generators.items() if key == name or not is_published(self.spec)}
+        return usable | ({name: self.stage} if self.stage else {})
 
     def check(self, generators: Mapping[str, str]) -> None:
         check_method(self.spec, self.folders(generators))
@@ -66,7 +63,4 @@ class Trial:
 
     def build(self, generators: Mapping[str, Any], in_episodes: bool, seed: int, **offered: Any) -> Method:
         """`generators` holds the networks in `folders`."""
-        offered |= {"pruned": self.pruned} | ({} if self.text_weight is None else {"text_weight": self.text_weight})
-        if OWN_STAGE in generators:
-            offered["generator"] = generators[OWN_STAGE]
-        return make_method(self.spec, generators, seed, in_episodes, **offered)
+        return make_method(self.spec, generators, seed, in_episodes, **offered | self.settings)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fewforge.errors import InputError
 from fewforge.methods.base import Method
-from fewforge.utils.plugins import Plugin, Spec
+from fewforge.utils.plugins import Plugin, Recorded, Spec, class_path_of
 
 PROTOTYPES = "fewforge.methods.prototypes.Prototypes"
 LINEAR = "fewforge.methods.linear.Linear"
@@ -34,9 +34,25 @@ GENERATOR_OF = {
     "sample-proto": "protogan-sample",
 }
 OPTIONAL_GENERATOR_OF = {"auto": "contrastive"}
+# Under this name, any method gets a trained stage of the user's choice as its `generator`.
+OWN_STAGE = "stage"
 
 
-def stage_of(method: Spec) -> str | None:
+def is_published(method: Any) -> bool:
+    """Whether it is one of the papers' methods or a variant of one. They read no names, and weigh no generators."""
+    return isinstance(method, str) and method in METHODS and method != "auto"
+
+
+def method_record(method: Any) -> Spec:
+    """The plain values that stand for a method in a model. Of an instance, only its class is known."""
+    if isinstance(method, Recorded) or (isinstance(method, str) and method in METHODS):
+        return method
+    if isinstance(method, str | dict):
+        return Plugin.named(method, "method", METHODS).record
+    return {"class_path": class_path_of(type(method)), "instance": True}
+
+
+def stage_of(method: Any) -> str | None:
     """The name of the stage whose generator a built-in method takes."""
     return (GENERATOR_OF | OPTIONAL_GENERATOR_OF).get(method) if isinstance(method, str) else None
 
@@ -64,8 +80,12 @@ def make_method(
     generators = generators or {}
     offered = {"seed": seed, "generators": generators} | offered
     if isinstance(method, str | dict):
+        if isinstance(method, dict) and method.get("instance"):
+            raise InputError(
+                f"The model's method was an instance of {method['class_path']}. Give it again as its method."
+            )
         check_method(method, generators)
-        offered = {"generator": generators.get(stage_of(method) or "")} | offered
+        offered = {"generator": generators.get(stage_of(method) or OWN_STAGE)} | offered
         built = Plugin.named(method, "method", METHODS).build(**offered)
     else:
         built = deepcopy(method)

@@ -96,8 +96,8 @@ def _backbone_sources(backbone: Backbone) -> dict[str, Source]:
 
 
 def _source(encoder: Encoder) -> Source | None:
-    """None for an encoder without weights, and for one that was trained here, which every model carries."""
-    if isinstance(encoder, TrainedEncoder):
+    """None for an encoder without weights, a researcher's own, or one that was trained here, which models carry."""
+    if isinstance(encoder, TrainedEncoder) or "plugin" in encoder.variant:
         return None
     architecture, path = name_parts(encoder.name)
     if architecture and (checkpoint := Path(path)).is_file():

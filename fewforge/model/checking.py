@@ -8,6 +8,7 @@ import numpy as np
 from fewforge.backbones import DEFAULT_BACKBONE, Backbone
 from fewforge.backbones.class_names import name_vectors
 from fewforge.backbones.extraction import Encoded, extract, extract_items
+from fewforge.backbones.own import backbone_name
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.media.finding import Finder
@@ -51,7 +52,7 @@ def check_source(source: Path, backbone: str | None, finder: Finder | None, cach
     if isinstance(labelled, FeatureSet):
         rows, places = with_groups_per_class(labelled), list(row_places(labelled, finder))
     else:
-        rows, places, errors = _encoded(labelled, source, Backbone(backbone or DEFAULT_BACKBONE), cache)
+        rows, places, errors = _encoded(labelled, source, Backbone(backbone_name(backbone or DEFAULT_BACKBONE)), cache)
     rows = replace(anonymous(rows), name_vectors=name_vectors(rows.views, rows.classes, rows.descriptions))
     return Checked(rows, places, find_faults(rows), errors)
 

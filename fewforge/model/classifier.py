@@ -16,11 +16,11 @@ from torch import Tensor
 from fewforge.backbones import DEFAULT_BACKBONE, Backbone, needs_trained_network
 from fewforge.backbones.class_names import name_vectors
 from fewforge.backbones.extraction import all_or_name, extract, extract_features
-from fewforge.backbones.text import HASHED, text_revision
+from fewforge.backbones.own import backbone_name
 from fewforge.errors import InputError, name_some
-from fewforge.features import HUB_NAME, FeatureSet, Label, caption_mean
-from fewforge.methods import make_method
-from fewforge.methods.base import Method
+from fewforge.features import FeatureSet, Label
+from fewforge.methods import is_published, make_method
+from fewforge.methods.base import Head, Method
 from fewforge.model.contents import Contents
 from fewforge.model.cross_validation import ROWS_PER_PASS
 from fewforge.model.editing import (
@@ -32,7 +32,7 @@ from fewforge.model.editing import (
 )
 from fewforge.model.encoders import Encoders
 from fewforge.model.estimate import CrossValidation
-from fewforge.model.examples import anonymous, merged, updated, without
+from fewforge.model.examples import merged, updated, without
 from fewforge.model.findings import Finding, find_faults
 from fewforge.model.inputs import opened_inputs
 from fewforge.model.labels import as_known, one_spelling_each, plain_labels
@@ -69,14 +69,15 @@ class Classifier:
 
     Args:
         backbone: A pretrained network's name or folder, or several joined by `+`. None takes feature rows only.
-        method: `auto`, or one of the papers' methods.
+            Your own is given as a class path, a YAML file or an instance.
+        method: `auto` or one of the papers' methods, or your own method or generator in the same forms.
         device: Where the networks run: `cpu`, `mps`, `cuda` or `cuda:N`. None takes the fastest at hand.
     """
 
     def __init__(
         self,
-        backbone: str | None = DEFAULT_BACKBONE,
-        method: str = "auto",
+        backbone: Any = DEFAULT_BACKBONE,
+        method: Any = "auto",
         seed: int = 0,
         *,
         device: str | torch.device | None = None,
@@ -89,7 +90,7 @@ class Classifier:
     def contents(self) -> Contents:
         """Made on first need, as scikit-learn wants the settings unread until then."""
         if self._contents is None:
-            self._contents = Contents(Encoders(self.backbone and os.fspath(self.backbone)))
+            self._contents = Contents(Encoders(backbone_name(self.backbone)))
         return self._contents
 
     @contents.setter
@@ -300,39 +301,25 @@ class Classifier:
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str], backbone: str | None = None, *, device: str | torch.device | None = None
+        cls, path: str | os.PathLike[str], backbone: Any = None, *, device: str | torch.device | None = None
     ) -> Self:
         """Read a model's folder. No code in it is run. `backbone` says where its networks are, if they have moved."""
         with using_device(device):
+            name = backbone_name(backbone)
             contents, method, seed = read_model(Path(path))
-            if backbone not in (None, contents.encoders.backbone):
-                contents.encoders.change_backbone(backbone and os.fspath(backbone))
+            if name not in (None, contents.encoders.backbone):
+                contents.encoders.change_backbone(name)
         model = cls(contents.encoders.backbone, method, seed, device=device)
         model.contents = contents
         return model
 
     @classmethod
-    def from_experiment(
-        cls,
-        method: str,
-        generators: dict[str, Any],
-        base: FeatureSet,
-        shots: FeatureSet,
-        keep_classes: bool,
-        backbone: str | None,
-        seed: int,
-    ) -> Self:
-        """A pipeline's model. `backbone` is None for a feature file, which may still name a public one."""
-        encoders = Encoders(
-            backbone and base.backbone, opened=Backbone(backbone, inner_layers=False) if backbone else None
-        )
-        encoders.take_on(base)
-        if base.text_encoder == HASHED or HUB_NAME.fullmatch(base.text_encoder) or os.path.isdir(base.text_encoder):  # noqa: PTH112
-            encoders.text_encoder = base.text_encoder, text_revision(base.text_encoder) if backbone else None
-        if method != "auto" and base.text is not None:  # Their means are enough for a later switch to `auto`.
-            base = replace(base, text=caption_mean(base.text)[:, None])
-        model = cls(encoders.backbone, method, seed)
-        model.contents = Contents(encoders, merged([anonymous(shots)]), anonymous(base), keep_classes, {}, generators)
+    def of(cls, contents: Contents, method: Any, seed: int, head: Head | None = None) -> Self:
+        """A model with these contents. `head` is the method's fit to them, if that has been trained already."""
+        model = cls(contents.encoders.backbone, method, seed)
+        model.contents = contents
+        if head is not None:
+            model._predictor().head = head
         return model
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -346,8 +333,9 @@ class Classifier:
             vars(self).update(params)
             return self
         with using_device(params.get("device", self.device)):
-            if params.get("backbone", self.backbone) != self.backbone:
-                self.contents.encoders.change_backbone(params["backbone"] and os.fspath(params["backbone"]))
+            changed = params.get("backbone", self.backbone) != self.backbone
+            if changed and (name := backbone_name(params["backbone"])) != self.contents.encoders.backbone:
+                self.contents.encoders.change_backbone(name)
             if "device" in params and (opened := self.contents.encoders.opened):
                 self.contents.encoders.opened = _moved(opened, best_device())
         if params.keys() & {"method", "seed"}:
@@ -385,7 +373,8 @@ class Classifier:
         contents = self.contents
         is_bound = contents.base is not None or contents.encoders.trained_networks
         encoders = replace(contents.encoders) if is_bound else Encoders(contents.encoders.backbone)
-        return Contents(encoders, None, contents.base, contents.keep_base, {}, dict(contents.generators))
+        kept = {"encoders": encoders, "generators": dict(contents.generators)}
+        return replace(contents, examples=None, descriptions={}, predictor=None, **kept)  # type: ignore[arg-type]
 
     def _edited(self, change: Callable[[FeatureSet | None], FeatureSet | None]) -> Self:
         """Change the examples and the base rows alike. What was learned from unchanged base rows stays."""
@@ -419,7 +408,7 @@ class Classifier:
         return self
 
     def _learn(self) -> Method:
-        method = make_method(self.method, self.contents.generators, self.seed)
+        method = make_method(self.method, self.contents.generators, self.seed, **self.contents.method_settings)
         if self.contents.base is not None:
             method.learn_base(self.contents.as_taught(self.contents.base))
         return method
@@ -440,7 +429,7 @@ class Classifier:
         views, names = contents.encoders.views, {}
         if sum(len(rows.classes) for rows in (seen, shots) if rows) < len(classes):
             names = name_vectors(views, classes, contents.descriptions, needed=classes)
-        elif self.method == "auto":
+        elif not is_published(self.method):
             names = name_vectors(views, classes, contents.descriptions)
         return Predictor.fit(self._learned, shots, seen, classes, views, names)
 

@@ -15,6 +15,7 @@ class Contents:
     Attributes:
         keep_base: Whether the base classes are possible answers.
         generators: A pipeline's trained generators, under the names of their stages.
+        method_settings: What a pipeline offered the method, such as the schedule of a linear layer.
         predictor: None until it has been fitted to the rest.
     """
 
@@ -25,6 +26,7 @@ class Contents:
     descriptions: dict[Label, str] = field(default_factory=dict)
     generators: dict[str, Any] = field(default_factory=dict)
     predictor: Predictor | None = None
+    method_settings: dict[str, Any] = field(default_factory=dict)
 
     @property
     def classes(self) -> list[Label]:

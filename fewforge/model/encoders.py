@@ -57,8 +57,8 @@ class Encoders:
                     raise InputError(f"{error} To use a copy of the networks, give --backbone FOLDER.") from error
             else:
                 self.opened = Backbone(self.backbone, self.recipe["frames"] if self.recipe else FRAMES_PER_VIDEO)
-            if self.width and self.width != sum(widths_of(self.opened.views)):
-                self.opened = Backbone(self.opened.encoders, self.opened.frames, inner_layers=False)
+                if self.width and self.width != sum(widths_of(self.opened.views)):
+                    self.opened = Backbone(self.opened.encoders, self.opened.frames, inner_layers=False)
         return self.opened
 
     @property

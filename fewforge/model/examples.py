@@ -34,6 +34,7 @@ def anonymous(rows: FeatureSet) -> FeatureSet:
         rows,
         ids=None,
         novel=None,
+        test=None,
         captions=None,
         descriptions={},
         digests=digests,

@@ -25,7 +25,7 @@ def model_facts(folder: Path, with_digests: bool = False) -> dict[str, Any]:
         "format_version": manifest["format_version"],
         "versions": manifest.get("versions"),
         "bundle": encoders.is_bundled,
-        "method": manifest["method"],
+        "method": method if isinstance(method := manifest["method"], str) else method["class_path"],
         "seed": manifest["seed"],
         "classes": sorted(contents.classes),
         "counts": {label: counts.get(label, 0) for label in sorted(contents.classes)},

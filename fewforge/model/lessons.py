@@ -18,7 +18,7 @@ from fewforge.errors import InputError
 from fewforge.features import FeatureSet, Label, check_same_encoder, checked_column, text_view
 from fewforge.media.folders import ClassFolders, Item, check_no_shared_files, known_group
 from fewforge.media.videos import is_video
-from fewforge.methods import GENERATOR_OF
+from fewforge.methods import stage_of
 from fewforge.model.contents import Contents
 from fewforge.model.examples import anonymous, digests_of, with_groups_per_class
 from fewforge.model.inputs import opened_inputs, read_captions
@@ -34,7 +34,7 @@ MOST_EXAMPLES_WITH_COPIES = 200
 
 
 def read_lesson(
-    contents: Contents, method: str, x: Any, labels: Any, captions: Any, groups: Any, is_base: bool
+    contents: Contents, method: Any, x: Any, labels: Any, captions: Any, groups: Any, is_base: bool
 ) -> tuple[FeatureSet | None, dict[Label, str]]:
     """The new rows, and the descriptions of classes. The model's encoders take on the recipe of its first rows."""
     encoders = contents.encoders
@@ -139,13 +139,11 @@ def _captions_beside(rows: FeatureSet, descriptions: dict[Label, str], stand_in:
     return caption_column(captions) if any(captions) else None
 
 
-def _caption_vectors(contents: Contents, method: str, rows: FeatureSet, is_base: bool) -> Tensor | None:
+def _caption_vectors(contents: Contents, method: Any, rows: FeatureSet, is_base: bool) -> Tensor | None:
     """(N, K, T) vectors from the model's text encoder. The first captions or vectors choose that."""
     encoders = contents.encoders
     shared = None if is_base or method != "auto" else text_view(encoders.views)
-    learned = GENERATOR_OF.get(method) == "tcgan" or (
-        method == "auto" and contents.base and contents.base.text is not None
-    )
+    learned = stage_of(method) == "tcgan" or (method == "auto" and contents.base and contents.base.text is not None)
     if rows.text is not None and rows.recipe and rows.captions is None and not learned and not is_base:
         return None  # `extract` made these of descriptions, which the model reads as such.
     if rows.captions is not None and encoders.text_encoder is None:

@@ -115,7 +115,7 @@ def _traced(backbone: Backbone, predictor: Predictor, sizes: list[Preprocess]) -
             normalised = (pixels / 255 - torch.tensor(encoder.mean)) / torch.tensor(encoder.std)
             parts.append(encoder.network(normalised[None].movedim(-1, 1)).float())
         features = backbone.join(parts)
-        probabilities = predictor.logits(features).softmax(1)
+        probabilities = predictor.probabilities(features)
         return probabilities[0].float(), predictor.familiar(features)[0], features[0]
 
     blanks = tuple(torch.zeros(steps.crop, steps.crop, 3, dtype=torch.uint8) for steps in sizes)

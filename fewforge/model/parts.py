@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.media.near_copies import HASH_BYTES
 from fewforge.methods.auto.names import NameScores
@@ -20,8 +21,9 @@ from fewforge.model.estimate import HeldOut
 from fewforge.model.familiarity import Familiarity
 from fewforge.model.predictor import Predictor
 from fewforge.utils.files import DIGEST_LENGTH, written_whole
+from fewforge.utils.plugins import Plugin, Recorded
 
-# A file can name only these, so loading it runs no code from it.
+# A file can name only these and classes that the user has named, so loading it runs no code from it.
 KINDS = {
     kind.__name__: kind
     for kind in (CosineHead, LinearHead, KernelHead, Space, NameScores, Familiarity, Detector, HeldOut)
@@ -100,10 +102,24 @@ def _flattened(part: Any) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     for name, value in ((field.name, getattr(part, field.name)) for field in fields(part)):
         if is_dataclass(value):
-            tensors |= {f"{name}:{type(value).__name__}/{key}": inner for key, inner in _flattened(value).items()}
+            kind = type(value)
+            kind_name = kind.__name__ if kind in KINDS.values() else Plugin.named(kind, "head").class_path
+            tensors |= {f"{name}:{kind_name}/{key}": inner for key, inner in _flattened(value).items()}
+        elif isinstance(value, Tensor):
+            tensors[name] = value.detach().cpu()
         elif value is not None:
-            tensors[name] = value
+            raise InputError(
+                f"A model cannot store the {type(value).__name__} in {type(part).__name__}.{name}. "
+                "Make a head a dataclass of tensors."
+            )
     return tensors
+
+
+def _own_head(class_path: str) -> Any:
+    kind = Plugin.named(Recorded(class_path=class_path), "head").imported()
+    if not (isinstance(kind, type) and is_dataclass(kind)):
+        raise ValueError(f"{class_path} is no head")
+    return kind
 
 
 def _nested(tensors: dict[str, Tensor]) -> dict[str, Any]:
@@ -112,5 +128,5 @@ def _nested(tensors: dict[str, Tensor]) -> dict[str, Any]:
     for prefix in {key.partition("/")[0] for key in tensors if "/" in key}:
         name, kind = prefix.split(":")
         inner = {key.partition("/")[2]: tensor for key, tensor in tensors.items() if key.startswith(f"{prefix}/")}
-        arguments[name] = KINDS[kind](**_nested(inner))
+        arguments[name] = (KINDS.get(kind) or _own_head(kind))(**_nested(inner))
     return arguments

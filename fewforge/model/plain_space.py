@@ -19,7 +19,7 @@ def plain_space(rows: FeatureSet, defaults: Defaults) -> Space:
     """
     spreads = mean_distances(unit_views(rows.thinned(ROWS_FOR_STATISTICS).features, widths_of(rows.views)))
     names = [view.name for view in rows.views]
-    return Space.of_views(rows, prior_view_weights(names, spreads, replace(defaults, spread_power=1.0)))
+    return Space.of_views(rows, prior_view_weights(names, spreads, replace(defaults, spread_power=1.0), trust=1.0))
 
 
 def usual_distance(space: Space, rows: FeatureSet, defaults: Defaults) -> Tensor:

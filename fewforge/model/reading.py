@@ -155,7 +155,7 @@ def _files(paths: Iterable[Path], skipped: Path | None) -> Iterator[tuple[Path, 
             yield path, path
             continue
         has_media = False
-        for found in map(_media_or_error, survey(path, frozenset([skipped.resolve()] if skipped else []))):
+        for found in map(_media_or_error, survey(path, above=frozenset([skipped.resolve()] if skipped else []))):
             has_media |= isinstance(found, Path)
             yield (found, path) if isinstance(found, Path) else found
         if not has_media:

@@ -14,7 +14,8 @@ from safetensors import SafetensorError
 
 from fewforge.backbones import Backbone, needs_trained_network
 from fewforge.errors import InputError
-from fewforge.methods import check_method
+from fewforge.fast.linear_fits import Schedule
+from fewforge.methods import METHODS, check_method, method_record
 from fewforge.model import version_1
 from fewforge.model.bundles import bundled, holds_only_copies, with_recipe
 from fewforge.model.contents import Contents
@@ -24,6 +25,7 @@ from fewforge.model.parts import check_predictor, read_predictor, read_rows, wri
 from fewforge.utils.feature_files import read_recipe, read_views
 from fewforge.utils.files import locked, read_json, write_json
 from fewforge.utils.locations import found_name, stored_name
+from fewforge.utils.plugins import Recorded
 from fewforge.utils.storage import load_network, save_network
 from fewforge.utils.versions import writer_versions
 
@@ -34,7 +36,7 @@ OWN_FILE = re.compile(r"[a-z0-9-]+\.[0-9a-f]{12}\.safetensors|\.[0-9a-f]{32}\.pa
 DAMAGE = (SafetensorError, FileNotFoundError, LookupError, TypeError, ValueError, RuntimeError, AttributeError)
 
 
-def write_model(folder: Path, contents: Contents, method: str, seed: int) -> None:
+def write_model(folder: Path, contents: Contents, method: Any, seed: int) -> None:
     """A model that came from a bundle, or that takes the place of one, is written as a bundle."""
     check_replaceable(folder)
     contents.encoders.record_probe()
@@ -57,7 +59,8 @@ def write_model(folder: Path, contents: Contents, method: str, seed: int) -> Non
                 "versions": writer_versions(),
                 "stamp": stamp,
                 "classes": sorted(contents.classes),
-                "method": method,
+                "method": method_record(method),
+                "method_settings": contents.method_settings,
                 "seed": seed,
                 "backbone": encoders.backbone,
                 "networks": encoders.recipe,
@@ -82,7 +85,7 @@ def write_model(folder: Path, contents: Contents, method: str, seed: int) -> Non
                     path.unlink()
 
 
-def read_model(folder: Path) -> tuple[Contents, str, int]:
+def read_model(folder: Path) -> tuple[Contents, Any, int]:
     """A model's contents, method and seed."""
     contents, manifest = read_stored(folder)
     return contents, manifest["method"], manifest["seed"]
@@ -98,7 +101,8 @@ def read_stored(folder: Path, with_networks: bool = True) -> tuple[Contents, dic
             raise InputError(f"{folder} has format version {version}. Upgrade fewforge to read it.")
         try:
             contents = _read_contents(folder, manifest, with_networks)
-            check_method(manifest["method"], contents.generators)
+            contents.method_settings = _method_settings(manifest)
+            manifest["method"] = _method(manifest["method"], contents)
             return contents, manifest | {"seed": int(manifest["seed"]), "versions": dict(manifest.get("versions", ()))}
         except DAMAGE as error:
             if read_json(folder / MANIFEST).get("stamp") != manifest.get("stamp"):
@@ -129,6 +133,22 @@ def _file(folder: Path, stamp: str, part: str) -> Path:
     if not OWN_FILE.fullmatch(name := f"{part}.{stamp}.safetensors"):
         raise ValueError(f"{name!r} is not a file name that fewforge writes")
     return folder / name
+
+
+def _method(record: Any, contents: Contents) -> Any:
+    """A built-in name, or the record of a researcher's method, which is not imported before it is needed."""
+    if isinstance(record, dict):
+        return Recorded(record, class_path=str(record["class_path"]))
+    if record not in METHODS:
+        raise InputError(f"The model's method {record!r} is unknown. Upgrade fewforge to read it.")
+    check_method(record, contents.generators)
+    return record
+
+
+def _method_settings(manifest: dict[str, Any]) -> dict[str, Any]:
+    given = manifest.get("method_settings") or {}
+    readers = {"text_weight": float, "pruned": bool, "schedule": lambda values: asdict(Schedule(**values))}
+    return {name: read(given[name]) for name, read in readers.items() if name in given}
 
 
 def _origins(manifest: dict[str, Any]) -> dict[str, tuple[str, str]]:

@@ -30,6 +30,10 @@ _named_by_user: dict[str, Any] = {}
 _file: ContextVar[str | None] = ContextVar("file", default=None)
 
 
+class Recorded(dict[str, Any]):
+    """A part's config as a model holds it. Whenever it is used, its class must be one that the user has named."""
+
+
 @dataclass(frozen=True)
 class Plugin:
     """A class, and the arguments that its config gives it."""
@@ -40,6 +44,9 @@ class Plugin:
     @classmethod
     def named(cls, spec: Spec | type, kind: str, built_in: Mapping[str, Self] | None = None) -> Self:
         """`kind` says in messages what was asked for, such as "method"."""
+        if isinstance(spec, Recorded):
+            with reading("The model"):
+                return cls.named(dict(spec), kind)
         if isinstance(spec, type):
             _named_by_user[path := class_path_of(spec)] = spec
             return cls(path)
@@ -90,15 +97,15 @@ class Plugin:
                     f"{file} was made with the {kind} {self.class_path}, and a file never starts code by itself. "
                     f"If that class is yours, add --plugin {self.class_path}, or call `fewforge.allow` on it."
                 )
-            return
-        _make_importable(Path.cwd())
-        try:
-            _named_by_user[self.class_path] = resolve_name(self.class_path)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise InputError(
-                f"{self.class_path} cannot be imported: {error}. "
-                "Put its file in the working folder, or its folder on PYTHONPATH."
-            ) from error
+        else:
+            _make_importable(Path.cwd())
+            try:
+                _named_by_user[self.class_path] = resolve_name(self.class_path)
+            except (ImportError, AttributeError, ValueError) as error:
+                raise InputError(
+                    f"{self.class_path} cannot be imported: {error}. "
+                    "Put its file in the working folder, or its folder on PYTHONPATH."
+                ) from error
         for name, value in self.init_args.items():
             if isinstance(value, dict) and "class_path" in value:
                 Plugin.named(value, name)

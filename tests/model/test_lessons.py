@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from fewforge import Classifier
-from fewforge.backbones import encoding
+from fewforge.backbones import pieces
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.media.synthetic import draw_clips, draw_images, kinds
@@ -111,8 +111,8 @@ def test_a_model_from_a_trained_encoders_feature_file_carries_it_and_the_frames(
 
 
 def test_only_teach_makes_copies_and_only_of_few_pictures(run, shapes, encoder, tmp_path, monkeypatch):
-    decoded, read_image = [], encoding.read_image
-    monkeypatch.setattr(encoding, "read_image", lambda *arguments: decoded.append(1) or read_image(*arguments))
+    decoded, read_image = [], pieces.read_image
+    monkeypatch.setattr(pieces, "read_image", lambda *arguments: decoded.append(1) or read_image(*arguments))
     run("extract", shapes, "--out", tmp_path / "rows.npz", "--backbone", encoder)
     assert len(decoded) == 12
     run("teach", shapes, "--out", tmp_path / "model", "--backbone", encoder)

@@ -117,6 +117,7 @@ def test_cached_files_need_no_weights(run, shapes, tiny_dino, tmp_path, monkeypa
     first = run("classify", model, shapes, "--json").out
     monkeypatch.setattr(TransformersEncoder, "load", lambda _: pytest.fail("The weights were loaded."))
     assert run("classify", model, shapes, "--json").out == first
+    run("classify", model, shutil.copytree(shapes, tmp_path / "copied"))
     run("suggest", model, shapes)
     run("score", model, shapes)
     run("check", shapes, "--backbone", tiny_dino)

@@ -4,6 +4,9 @@ Without base classes, the examples choose the weights. Base classes add a whiten
 captions, and choose the weights in place of the examples.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 
 from fewforge.features import FeatureSet, joined
@@ -12,6 +15,7 @@ from fewforge.methods.auto.captions import shared_view_shifts
 from fewforge.methods.auto.copies import with_helpful_copies
 from fewforge.methods.auto.defaults import Defaults, defaults_for
 from fewforge.methods.auto.episodes import EpisodeScorer
+from fewforge.methods.auto.generated_centres import with_generated_centres, worth_of_centres
 from fewforge.methods.auto.names import centred_names, trust_alone
 from fewforge.methods.auto.regression import EXPLAINED_SHARE, count_offsets, solve
 from fewforge.methods.auto.rehearsal import Rehearsal
@@ -31,11 +35,19 @@ class Auto(Method):
     Args:
         generator: A trained generator of features from captions, which base classes weigh beside their own.
         defaults: What to assume, in place of the defaults for images or video that the views call for.
+        generators: A pipeline's trained generators, of which it weighs the `protogan` too.
     """
 
     scale_deviation = 0.3
 
-    def __init__(self, generator: ContrastiveGenerator | None = None, defaults: Defaults | None = None) -> None:
+    def __init__(
+        self,
+        generator: ContrastiveGenerator | None = None,
+        defaults: Defaults | None = None,
+        generators: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.protogan: Any = (generators or {}).get("protogan")
+        self.prior_shots = 0.0
         self.generator, self.given = generator, defaults
         self.rehearsal: Rehearsal | None = None
         self._seen: tuple[FeatureSet, Support] | None = None
@@ -45,14 +57,18 @@ class Auto(Method):
 
     def learn_base(self, base: FeatureSet) -> None:
         self.rehearsal = self._seen = None
+        self.prior_shots = 0.0
         if len(base.classes) < 2 or base.width < NARROWEST_WHITENED:
             return
         base, weights, defaults = base.thinned(MOST_BASE_ROWS), torch.ones(1), self.defaults(base)
         if len(base.views) > 1:
             weights = tune(base, centred_names(base).scaled(0), defaults).view_weights
         self.rehearsal = Rehearsal(base, Space.of_views(base, weights), defaults, self.generator)
+        if self.protogan is not None:
+            self.prior_shots = worth_of_centres(base, self.protogan, self.fit)
 
     def fit(self, shots: FeatureSet, seen: FeatureSet | None = None) -> Head:
+        shots = with_generated_centres(shots, self.protogan, self.prior_shots)
         examples = joined(seen, shots) if seen else shots
         defaults = self.defaults(examples)
         names, counts, scale = centred_names(examples), examples.counts, defaults.scale
@@ -82,7 +98,7 @@ class Auto(Method):
         return KernelHead(setting.space, names, sharpness, points, coefficients.contiguous(), prototypes, bias)
 
     def scorer(self, pool: FeatureSet, task: Task) -> Scorer:
-        if self.rehearsal is None or pool.name_vectors or task.way * task.shot > MOST_POINTS:
+        if self.rehearsal is None or self.prior_shots or pool.name_vectors or task.way * task.shot > MOST_POINTS:
             return super().scorer(pool, task)
         counts = torch.full((task.way,), task.shot)
         weights = self.rehearsal.class_weights(counts)

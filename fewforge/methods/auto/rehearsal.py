@@ -9,6 +9,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from fewforge.backbones import needs_trained_network
 from fewforge.fast.linear import fast_linear
 from fewforge.features import HUB_NAME, FeatureSet, Label
 from fewforge.generators.contrastive import ContrastiveGenerator
@@ -115,6 +116,8 @@ class Rehearsal:
 
 def is_memorised(base: FeatureSet, gaussian: Gaussian) -> bool:
     """Whether the encoder was trained on all the base classes, which then look far easier than novel ones."""
-    if base.validation is not None or HUB_NAME.fullmatch(base.backbone):
+    # A feature file of another program has no recipe, and then its backbone's name is all that there is to go by.
+    is_pretrained = not needs_trained_network(base.recipe) if base.recipe else HUB_NAME.fullmatch(base.backbone)
+    if base.validation is not None or is_pretrained:
         return False
     return gaussian.collapse > MEMORISED_COLLAPSE
