@@ -95,6 +95,5 @@ def inputs(dataset: str, arguments: argparse.Namespace) -> list[str]:
     if dataset in ("cub", "flowers") or any(folder.rglob("*.fc6-1")):
         return ["--data", str(folder)]
     weights = sorted(arguments.data.glob("c3d*.p*"))
-    if not (arguments.backbone or weights):
-        raise InputError(f"Lacks C3D's Sports-1M weights, {arguments.data / 'c3d.pickle'}, or another --backbone.")
-    return ["--data", str(folder), "--data.backbone", arguments.backbone or f"c3d:{weights[0]}"]
+    backbone = arguments.backbone or (f"c3d:{weights[0]}" if weights else None)
+    return ["--data", str(folder), *(["--data.backbone", backbone] if backbone else [])]

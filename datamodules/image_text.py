@@ -46,6 +46,7 @@ class ImageTextData(FewShotData):
     def __init__(
         self,
         path: str,
+        backbone: str | dict[str, Any] | None = None,
         text_encoder: str = "sentence-transformers/all-MiniLM-L6-v2",
         pictures: str | None = None,
         image_size: int | None = None,
@@ -55,12 +56,13 @@ class ImageTextData(FewShotData):
         """
         Args:
             path: A data set's folder, or a feature file.
+            backbone: The network that turns images into features. By default, DINOv2-small.
             text_encoder: A sentence encoder for raw captions, or `hashed` for a bag of words.
             pictures: The data set's folder, for the report's retrieval figures when `path` is a feature file.
             image_size: Serve images for an encoder of this size. The command line sets it for the encoder stage.
             with_text: Whether batches hold the captions' vectors. The command line sets it too.
         """
-        super().__init__(path, **kwargs)
+        super().__init__(path, backbone, **kwargs)
         self.text_encoder, self.picture_folder = text_encoder, pictures
         self.image_size, self.with_text = image_size, with_text
 

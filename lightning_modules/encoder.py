@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fewforge.backbones.own_encoder import OwnEncoder
+from fewforge.backbones.own_trained import OwnEncoder
 from fewforge.backbones.resnet import WIDTH, HalfResNet
 from fewforge.features import caption_mean
 from fewforge.media.augmentation import centre_crops, jitter_colours, random_crops, whole_pictures

@@ -166,7 +166,7 @@ def test_wide_non_negative_and_narrow_signed_features(run, tmp_path, width, sign
     samples.clip_features(classes=12, sources=6, width=width, signed=signed).save(tmp_path / "clips.npz")
     run(*video_pipeline(tmp_path / "clips.npz", tmp_path, "--runs=1", "--model.shots=[1]"))
     rows = {row["method"]: row for row in results_of(tmp_path)}
-    assert len(rows) == 6 and rows["auto"]["harmonic"] > 90 and rows["learned-proto"]["seen"] > 90
+    assert len(rows) == 7 and rows["auto"]["harmonic"] > 90 and rows["learned-proto"]["seen"] > 90
     run("predict", "--config", tmp_path / "protogan/config.yaml")
     assert bool(FeatureSet.load(tmp_path / "protogan/predictions.npz").features.min() < 0) == signed
 

@@ -6,11 +6,16 @@ import os
 import re
 import shutil
 import subprocess
+from argparse import Namespace
 
 import pytest
 import torch
 
+from commands.reproduce import inputs
+from commands.runner.cli import StageCLI
+from commands.runner.config_files import CONFIGS
 from datamodules.datasets.cub import read_cub
+from fewforge.backbones import DEFAULT_VIDEO_BACKBONE
 from fewforge.media.synthetic import write_video
 from fewforge.reports.page import write_report
 from fewforge.reports.published import TITLES, datasets_of
@@ -75,8 +80,12 @@ def test_the_video_paper(run, encoder, tmp_path):
     write_videos(data / "hmdb51", 4, lambda label, clip: f"{label}/#film_({clip})_{label}_u_nm_np1_ba_goo_0.avi")
     write_videos(data / "olympic", 4, lambda label, clip: f"{label}/-9t7-hXcl4{clip}_00648_00780.seq")
     common = ["--data", data, "--out", tmp_path, *SMALL, "--data.novel_classes=2", "--model.hidden=8"]
-    refusal = run("reproduce", "protogan", *common, status=2).out
-    assert refusal.count("c3d.pickle") == 3
+    backbones = [
+        StageCLI(["fit", f"--config={CONFIGS / name}/cptn.yaml"]).build("data").backbone
+        for name in ("ucf101", "hmdb51", "olympic", "jhmdb")
+    ]
+    assert backbones == [DEFAULT_VIDEO_BACKBONE] * 4
+    assert inputs("ucf101", Namespace(data=data, features=None, backbone=None)) == ["--data", str(data / "ucf101")]
     write_c3d(data / "c3d.pickle")
     assert "protogan-figure-2.png" in run("reproduce", "protogan-figure-2", *common).out
     shutil.rmtree(data / "olympic")

@@ -1,7 +1,6 @@
 class_path: datamodules.video_features.VideoFeatureData
 init_args:
   path: data/jhmdb
-  backbone: facebook/dinov2-small
   novel_classes: 10
   split_by: source
   runs: 20

@@ -2,7 +2,7 @@
 class_path: datamodules.video_features.VideoFeatureData
 init_args:
   path: data/olympic
-  backbone: c3d:data/c3d.pickle
+  paper_backbone: c3d:data/c3d.pickle
   novel_classes: 8
   split_by: clip
   runs: 20

@@ -2,7 +2,7 @@
 class_path: datamodules.video_features.VideoFeatureData
 init_args:
   path: data/ucf101
-  backbone: c3d:data/c3d.pickle
+  paper_backbone: c3d:data/c3d.pickle
   novel_classes: 50
   split_by: clip
   runs: 20

@@ -2,6 +2,5 @@
 class_path: datamodules.video_features.VideoFeatureData
 init_args:
   path: data/videos
-  backbone: facebook/dinov2-small
   split_by: source
   runs: 5

@@ -4,7 +4,7 @@ from copy import deepcopy
 from pathlib import Path
 
 from fewforge.backbones.base import Encoder, Forward
-from fewforge.backbones.own_encoder import OwnEncoder
+from fewforge.backbones.own_trained import OwnEncoder
 from fewforge.backbones.resnet import WIDTH, HalfResNet
 from fewforge.errors import InputError
 from fewforge.features import TRAINED_NAME

@@ -36,6 +36,8 @@ GENERATOR_OF = {
 OPTIONAL_GENERATOR_OF = {"auto": "contrastive"}
 # Under this name, any method gets a trained stage of the user's choice as its `generator`.
 OWN_STAGE = "stage"
+# The arguments that a method's constructor gets if it has them.
+OFFERED = ("seed", "generator", "generators", "pruned", "text_weight", "schedule")
 
 
 def is_published(method: Any) -> bool:
@@ -58,8 +60,12 @@ def stage_of(method: Any) -> str | None:
 
 
 def check_method(method: Spec, generators: Mapping[str, Any]) -> None:
-    Plugin.named(method, "method", METHODS)
-    if isinstance(method, str) and method in GENERATOR_OF and GENERATOR_OF[method] not in generators:
+    """Refuse an unknown method, a faulty class or config, and a method whose generator is missing."""
+    plugin = Plugin.named(method, "method", METHODS)
+    if not (isinstance(method, str) and method in METHODS):
+        _check_kind(plugin.imported())
+        plugin.check(OFFERED)
+    elif method in GENERATOR_OF and GENERATOR_OF[method] not in generators:
         raise InputError(
             f"{method} needs a trained {GENERATOR_OF[method]}. Run `pipeline`, then give its model with --from."
         )
@@ -89,11 +95,15 @@ def make_method(
         built = Plugin.named(method, "method", METHODS).build(**offered)
     else:
         built = deepcopy(method)
+    _check_kind(type(built))
     if isinstance(built, Method):
         return built
-    if not callable(getattr(built, "generate", None)):
+    return Plugin(PROTOTYPES if in_episodes else LINEAR).build(**offered | {"generator": built})
+
+
+def _check_kind(kind: Any) -> None:
+    if not (isinstance(kind, type) and (issubclass(kind, Method) or callable(getattr(kind, "generate", None)))):
         raise InputError(
-            f"{type(built).__name__} is neither a method nor a generator. Derive it from "
+            f"{getattr(kind, '__name__', kind)} is neither a method nor a generator. Derive it from "
             "fewforge.methods.base.Method, or give it `generate(shots, count, rng)`."
         )
-    return Plugin(PROTOTYPES if in_episodes else LINEAR).build(**offered | {"generator": built})

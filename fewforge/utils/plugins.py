@@ -8,7 +8,7 @@ a class path too, but that is followed only if the user has named the class as w
 import inspect
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -79,16 +79,19 @@ class Plugin:
 
     def build(self, **offered: Any) -> Any:
         """An instance. It also gets those of the `offered` arguments that it takes and that its config leaves open."""
-        kind = self.imported()
-        signature = inspect.signature(kind)
-        arguments = {name: value for name, value in offered.items() if name in signature.parameters}
-        arguments |= {name: _argument(name, value) for name, value in self.init_args.items()}
+        self.check(offered)
+        parameters = inspect.signature(kind := self.imported()).parameters
+        arguments = {name: value for name, value in offered.items() if name in parameters}
+        return kind(**arguments | {name: _argument(name, value) for name, value in self.init_args.items()})
+
+    def check(self, offered: Collection[str] = ()) -> None:
+        """Refuse arguments that the constructor does not take, and name any that it lacks."""
+        signature = inspect.signature(self.imported())
         try:
-            signature.bind(**arguments)
+            signature.bind(**dict.fromkeys(name for name in offered if name in signature.parameters) | self.init_args)
         except TypeError as error:
             given = f" It is offered {', '.join(offered)}." if offered else ""
             raise InputError(f"{self.class_path}: {error}. Correct its init_args.{given}") from error
-        return kind(**arguments)
 
     def _admit(self, kind: str) -> None:
         if file := _file.get():

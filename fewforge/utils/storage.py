@@ -20,7 +20,7 @@ from fewforge.utils.sharing import shareable_provenance
 FORMAT_VERSION = 2
 KINDS = {
     "HalfResNet": "fewforge.backbones.resnet",
-    "OwnEncoder": "fewforge.backbones.own_encoder",
+    "OwnEncoder": "fewforge.backbones.own_trained",
     "TextGenerator": "fewforge.generators.tcgan",
     "PrototypeNetwork": "fewforge.networks.cptn",
     "ProtoGenerator": "fewforge.generators.protogan",
