@@ -121,7 +121,9 @@ class FewShotData(LightningDataModule):
         return {"width": features.width, "signed": signed, "classes": len(names), "class_names": names}
 
     def read(self) -> Listing | FeatureSet:
-        return read_data(self.path, self.layout)
+        source = read_data(self.path, self.layout)
+        has_inner_views = isinstance(source, FeatureSet) and any(view.part != "output" for view in source.views)
+        return source.outputs() if has_inner_views else source  # type: ignore[union-attr]
 
     def encode(self, listing: Listing) -> FeatureSet:
         from fewforge.backbones import Backbone

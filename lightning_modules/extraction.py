@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from pytorch_lightning import LightningModule, Trainer
 
 from fewforge.backbones import Backbone
@@ -28,9 +29,11 @@ class Extraction(LightningModule):
         self.extract()
 
     def extract(self) -> list[Encoded | InputError]:
-        self.results = encode_shared(
-            placed(self.backbone, self.trainer.strategy.root_device, self.precision), self.items
-        )
+        device = self.trainer.strategy.root_device
+        with torch.autocast(
+            device.type, enabled=False
+        ):  # The networks have their own precision, and hashes need float32.
+            self.results = encode_shared(placed(self.backbone, device, self.precision), self.items)
         return self.results
 
 

@@ -196,7 +196,7 @@ class ProtoGAN(GAN):
         """False for a subclass's loss or another critic, and also if the usual ones were edited where they stand."""
         if type(self).critic_loss is not ProtoGAN.critic_loss or not fast_critic.is_usual(self.critic):
             return False
-        probe, rng = deepcopy(self).to("cpu", torch.float64), random_stream("probe")
+        probe, rng = deepcopy(self).cpu().double(), random_stream("probe")
         widths = self.hparams["width"], self.hparams["width"], self.gan.condition_width
         inputs = [torch.randn(PROBE_ROWS, width, generator=rng, dtype=torch.float64) for width in widths]
         losses = probe.critic_loss, probe._closed_form_critic_loss

@@ -52,7 +52,7 @@ def can_stack(module: Stage) -> bool:
         return False
     if settings.get("gradient_clip_val"):  # A norm would be taken over all runs.
         return False
-    alone = deepcopy(module).to("cpu", torch.float64)
+    alone = deepcopy(module).cpu().double()
     features = torch.randn(2, PROBE_ROWS, settings["width"], generator=random_stream("probe"), dtype=torch.float64)
     labels = torch.arange(PROBE_ROWS) % PROBE_CLASSES + torch.tensor([[0], [PROBE_CLASSES]])
     alone.fit_targets({"features": features.flatten(0, 1), "labels": labels.flatten()})

@@ -1,5 +1,7 @@
 """Every module under Lightning's own calls alone."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from pytorch_lightning import Callback
@@ -13,6 +15,7 @@ from fewforge.errors import InputError
 from fewforge.utils import plugins
 from lightning_modules.cptn import CPTN
 from lightning_modules.encoder import EncoderPretraining
+from lightning_modules.metrics import Accuracy
 from lightning_modules.protogan import ProtoGAN
 from lightning_modules.tcgan import TcGAN
 from tests import samples
@@ -164,3 +167,27 @@ def test_a_checkpoint_cannot_name_code_to_run(tmp_path):
 def test_batches_without_names_are_refused():
     with pytest.raises(InputError, match="dict with the tensors features, labels"):
         fitted(CASES["cptn"](), DataLoader(TensorDataset(torch.zeros(2, 16), torch.zeros(2))))
+
+
+def test_a_training_step_keeps_every_tensor_on_the_modules_device(case, monkeypatch):
+    """torch's meta device holds no values, but refuses to mix with the CPU's tensors as an accelerator would."""
+    module, batch = case(), next(iter(case.loader()))
+    module.on_train_epoch_start()
+    module.fit_scaling(batch)
+    if case.kind is ProtoGAN:
+        module.setup("fit")
+    module.to("meta")
+    module.fit_targets(batch)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
+    monkeypatch.setattr(Accuracy, "update", lambda *_: None)
+    module.log, losses = lambda *_, **__: None, []
+    batch = {name: values.to("meta") for name, values in batch.items()}
+    if module.automatic_optimization:
+        losses.append(module.training_step(batch))
+    else:
+        module.optimizers, module.accumulated = lambda: (None, None), lambda batch, _: batch
+        module.update = lambda _, loss: losses.append(loss)
+        module.training_step(batch, 0)
+    sum(losses).backward()
+    assert all(weight.grad.is_meta for weight in module.parameters() if weight.requires_grad)
