@@ -48,6 +48,7 @@ def quieten_lightning() -> None:
         ".*does not have many workers",
         ".*in eval mode at the start of training",
         "Checkpoint directory .* exists and is not empty",
+        "You defined a `validation_step` but have no `val_dataloader`",
         "LightningCLI's args parameter",
         "The number of training batches",
         ".*length of `.*` across ranks is zero",

@@ -12,8 +12,8 @@ from torch import Tensor
 from fewforge.features import FeatureSet
 from fewforge.generators.protogan import ConditionedGenerator
 
-# Both are from `python -m benchmarks.anchoring`.
-PRIOR_SHOTS = 0.5
+# Both are the best of `python -m benchmarks.anchoring` on held-out base classes of UCF101.
+PRIOR_SHOTS = 1.0
 SPREAD = 2.0
 
 
