@@ -101,6 +101,8 @@ class ClassifierStage(StageRunner):
         ranks.from_every_rank(lambda: None)  # No rank is still looking at the files that the first now replaces.
         if is_first_rank():
             keep_results(self.folder)
+            for earlier in (checkpoint_path(self.folder, 0), network_path(self.folder, 0)):
+                earlier.unlink(missing_ok=True)  # A method with a closed form writes none in their place.
             self.save_config()
         say("Stage %s", self.options.name)
         trainer, head = self._fit_final_classifier()

@@ -43,6 +43,7 @@ class Row:
     def to_json(self) -> dict[str, Any]:
         """Without what does not apply to the row."""
         spreads = {f"{key}{self.spread}" for key, value in vars(self).items() if value is not None}
+        spreads |= set() if self.gain is None else {"gain_ci95"}
         return {
             key: value for key, value in vars(self).items() if key != "values" and (value is not None or key in spreads)
         }
