@@ -1,7 +1,6 @@
 """`anchored-proto`, and the baseline that gets the same balance of seen and novel classes."""
 
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import replace
 from typing import Any, cast
 
@@ -27,20 +26,16 @@ class OffsetLinear(Linear):
         super().learn_base(base)
         self.base, self._offsets = base, dict[int, float]()
 
-    def on_base_classes(self) -> Linear:
-        """The method as it is rehearsed."""
-        return self
-
     def offset(self, shots: int) -> float:
         if self.base is None:
             return 0.0
         shots = shots if shots <= MOST_EXACT_SHOTS else 2 ** (shots.bit_length() - 1)
         if shots not in self._offsets:
-            tasks, method = mocks(self.base, shots, self.seed), self.on_base_classes()
-            problems = [method.problem(task.shots, task.seen) for task in tasks]
+            tasks = mocks(self.base, shots, self.seed)
+            problems = [self.problem(task.shots, task.seen) for task in tasks]
             # A mock task has half the rows, and its logits must grow as large as those of the real one.
             problems = [replace(problem, steps_per_epoch=2 * problem.steps_per_epoch) for problem in problems]
-            heads = method.solve(problems) if problems else []
+            heads = self.solve(problems) if problems else []
             self._offsets[shots] = best_offset(tasks, heads)
         return self._offsets[shots]
 
@@ -62,9 +57,3 @@ class AnchoredProto(OffsetLinear):
     ) -> None:
         protogan = generator.conditioned(generator.settings["condition"], pruned=False)
         super().__init__(AnchoredGenerator(protogan, prior_shots, spread), balanced=True, seed=seed, schedule=schedule)
-
-    def on_base_classes(self) -> Linear:
-        """The GAN knows the true centres of base classes, as it does of no novel class, so there it gives none."""
-        method = copy(self)
-        method.generator, method._generated = replace(self.generator, prior_shots=0), None
-        return method
