@@ -2,27 +2,32 @@
 
 import json
 import sys
-from pathlib import Path
 
 from commands.file_options import add_file_flags, tell
+from commands.labelled_options import DEFAULT_BACKBONES, add_labelled_flags, check_labelled_flags, labelled_of
 from commands.options import command_parser
 
 
 def main(argv: list[str]) -> int:
     parser = command_parser("check", "Find likely wrong labels, copies and outliers.")
-    parser.add_argument(
-        "folder", type=Path, metavar="FOLDER", help="one sub-folder per class, a feature file or a model"
-    )
+    add_labelled_flags(parser, "one sub-folder per class, a data set, a feature file or a model")
     parser.add_argument("--json", action="store_true", help="one JSON object a line")
-    add_file_flags(parser, backbone_help="default: DINOv2-small and SigLIP side by side")
+    add_file_flags(parser, backbone_help=DEFAULT_BACKBONES)
     arguments = parser.parse_args(argv)
+    check_labelled_flags(parser, arguments)
 
+    from fewforge import Classifier
     from fewforge.media.finding import Finder
-    from fewforge.model.checking import check_source
+    from fewforge.model.checking import check_labelled_files, check_model
+    from fewforge.model.store import is_model
     from fewforge.reports.findings import counted_findings, print_findings, untested_notice
 
     files, cache = arguments.files or arguments.examples, not arguments.no_cache
-    checked = check_source(arguments.folder, arguments.backbone, files and Finder(files), cache)
+    finder = files and Finder(files, arguments.frame_folders)
+    if is_model(arguments.folder):
+        checked = check_model(Classifier.load(arguments.folder, arguments.backbone), finder)
+    else:
+        checked = check_labelled_files(labelled_of(arguments), arguments.folder, arguments.backbone, finder, cache)
     for error in checked.errors:
         tell(f"fewforge check: {error}")
     if arguments.json:

@@ -2,9 +2,9 @@
 
 import argparse
 import gc
-import math
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,13 +18,11 @@ from commands.file_options import (
     tell,
 )
 from commands.options import command_parser
-from fewforge.errors import name_some
+from fewforge.errors import InputError, name_some
 
 if TYPE_CHECKING:
     from fewforge import Classifier
     from fewforge.reports.answers import Writer
-
-MIN_WINDOW_SECONDS = 0.01
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -37,6 +35,15 @@ def parse(argv: list[str]) -> argparse.Namespace:
         "--min-probability", type=probability, default=0.0, metavar="P", help="leave less probable files unanswered"
     )
     parser.add_argument("--window", type=float, metavar="SECONDS", help="label videos piece by piece")
+    parser.add_argument(
+        "--step", type=float, metavar="SECONDS", help="between windows; default: a window, or a quarter with --segments"
+    )
+    parser.add_argument(
+        "--segments",
+        action="store_true",
+        help='merge the windows into a timeline, with "none of these" between actions',
+    )
+    parser.add_argument("--no-reject", action="store_true", help="with --segments: give every moment a class")
     parser.add_argument("--sort-into", type=Path, metavar="DIR", help="copy each file into the folder of its answer")
     parser.add_argument("--link", action="store_true", help="with --sort-into: make symbolic links, not copies")
     add_file_flags(parser)
@@ -44,8 +51,15 @@ def parse(argv: list[str]) -> argparse.Namespace:
     form.add_argument("--json", action="store_true", help="one JSON object a line")
     form.add_argument("--csv", action="store_true")
     arguments = parser.parse_intermixed_args(argv)
-    if arguments.top < 1 or (arguments.window is not None and not MIN_WINDOW_SECONDS <= arguments.window < math.inf):
-        parser.error(f"--top must be at least 1, and --window at least {MIN_WINDOW_SECONDS}")
+    if arguments.top < 1:
+        parser.error("--top must be at least 1")
+    if arguments.window is None and (arguments.segments or arguments.step is not None):
+        parser.error("--step and --segments need --window SECONDS, which should be about as long as the taught clips")
+    if arguments.no_reject and (arguments.reject or not arguments.segments):
+        parser.error("--no-reject needs --segments, and no --reject")
+    arguments.reject |= arguments.segments and not arguments.no_reject
+    if arguments.window is not None:
+        check_step(parser, arguments)
     if arguments.link and not arguments.sort_into:
         parser.error("--link needs --sort-into DIR")
     if arguments.sort_into and arguments.window:
@@ -54,12 +68,25 @@ def parse(argv: list[str]) -> argparse.Namespace:
     return arguments
 
 
+def check_step(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    """It also fills in the default."""
+    from fewforge.media.sampling import check_windows, timeline_step
+
+    try:
+        if arguments.segments:
+            arguments.step = timeline_step(arguments.window, arguments.step)
+        else:
+            check_windows(arguments.window, arguments.window if arguments.step is None else arguments.step)
+    except InputError as error:
+        parser.error(f"--window and --step: {error}")
+
+
 def main(argv: list[str]) -> int:
     arguments = parse(argv)
     # Collecting garbage among torch's modules, as they load and again at exit, is a tenth of a short run.
     gc.disable()
     from fewforge import Classifier
-    from fewforge.model.answers import Answer, answer_entries, outcome_of, sort_answers
+    from fewforge.model.answers import Answer, answer_entries, outcome_of, sort_answers, timeline_answers
     from fewforge.model.reading import read_entries
     from fewforge.model.rules import Rule
     from fewforge.utils.sorting import Sorter
@@ -67,7 +94,8 @@ def main(argv: list[str]) -> int:
     gc.freeze()
     gc.enable()
     model = Classifier.load(arguments.model, arguments.backbone)
-    classes, reading = model.classes_.tolist(), reading_of(arguments, arguments.window, arguments.sort_into)
+    classes, reading = model.classes_.tolist(), reading_of(arguments, arguments.sort_into)
+    reading = replace(reading, window=arguments.window, step=arguments.step, with_cuts=arguments.segments)
     rule, top = (
         Rule(arguments.reject, arguments.min_probability, dict(arguments.threshold)),
         min(arguments.top, len(classes)),
@@ -78,8 +106,9 @@ def main(argv: list[str]) -> int:
     if arguments.html:
         from fewforge.reports.galleries import AnswerPage, Examples
 
-        page = AnswerPage(classes, Examples(model.contents, arguments.examples))
-    answers = answer_entries(model, read_entries(model.contents.encoders, arguments.paths, reading), rule, top)
+        page = AnswerPage(classes, Examples(model.contents, arguments.examples, arguments.frame_folders))
+    entries = read_entries(model.contents.encoders, arguments.paths, reading)
+    answers = (timeline_answers if arguments.segments else answer_entries)(model, entries, rule, top)
     if sorter := arguments.sort_into and Sorter(arguments.sort_into, classes, sources_of(arguments), arguments.link):
         answers = sort_answers(answers, sorter)
 

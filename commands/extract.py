@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from commands.file_options import add_frame_folders_flag
+from commands.labelled_options import DEFAULT_BACKBONES, add_labelled_flags, check_labelled_flags
 from commands.options import command_parser
 from fewforge.errors import InputError
 
 if TYPE_CHECKING:
+    from datamodules.listing import Listing
     from fewforge.backbones import Backbone
     from fewforge.backbones.extraction import Encoded
     from fewforge.media.folders import Item
@@ -20,7 +23,8 @@ def main(argv: list[str]) -> int:
 
     from fewforge.backbones.piles import is_unlabelled
 
-    if arguments.unlabelled or is_unlabelled(arguments.folder):
+    has_labels = arguments.annotations or arguments.layout
+    if arguments.unlabelled or (not has_labels and is_unlabelled(arguments.folder, arguments.frame_folders)):
         return extract_pile(arguments, keys)
     return extract_classes(arguments, keys)
 
@@ -32,26 +36,26 @@ def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
         "Turn a folder into a feature file. Finished work is cached, so a stopped extraction carries on.",
         "--trainer.KEY VALUE, such as --trainer.devices 2, shares the files among processes through Lightning.",
     )
-    parser.add_argument(
-        "folder",
-        type=Path,
-        metavar="FOLDER",
-        help="class folders, unlabelled files, CUB-200, Oxford-102 or a video data set",
-    )
+    add_labelled_flags(parser, "class folders, unlabelled files, CUB-200, Oxford-102 or a video data set")
+    add_frame_folders_flag(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.npz")
     parser.add_argument("--unlabelled", "--unlabeled", action="store_true", help="the sub-folders are not classes")
-    parser.add_argument(
-        "--backbone", metavar="NAME", help="or a model, to use its own; default: DINOv2-small and SigLIP side by side"
-    )
+    parser.add_argument("--backbone", metavar="NAME", help=f"or a model, to use its own; {DEFAULT_BACKBONES}")
     parser.add_argument("--frames", type=int, metavar="N", help="frames of a video that an image backbone sees")
     parser.add_argument("--text-encoder", metavar="NAME", help="a sentence encoder, or `hashed`; default: MiniLM")
-    arguments, keys = parser.parse_known_args(argv)
+    # FOLDER may be left out, so the value of a Trainer's key must not be taken for it.
+    words = list(argv)
+    keys = []
+    while (at := next((at for at, word in enumerate(words) if word.startswith("--trainer.")), None)) is not None:
+        end = at + (1 if "=" in words[at] else 2)
+        keys += words[at:end]
+        del words[at:end]
+    arguments = parser.parse_args(words)
+    check_labelled_flags(parser, arguments)
+    if arguments.unlabelled and (arguments.annotations or arguments.layout):
+        parser.error("--annotations and --layout give labels, so leave out --unlabelled")
     if arguments.out.suffix != ".npz":
         parser.error("--out must end in .npz")
-    if unknown := [key for key in keys if key.startswith("--") and not key.startswith("--trainer.")] or [
-        key for key in keys[:1] if key[0] != "-"
-    ]:
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     return arguments, keys
 
 
@@ -60,7 +64,8 @@ def extract_pile(arguments: argparse.Namespace, keys: list[str]) -> int:
     from fewforge.backbones.piles import pile_rows, read_pile
     from fewforge.reports.tables import printable
 
-    pile, backbone = read_pile(arguments.folder), open_backbone(arguments)
+    pile = read_pile(arguments.folder, arguments.frame_folders)
+    backbone = open_backbone(arguments, pile.items)
     if (results := encode(backbone, pile.items, keys)) is None:
         return 0
     unread = [*pile.unread, *(str(result) for result in results if isinstance(result, InputError))]
@@ -75,30 +80,47 @@ def extract_pile(arguments: argparse.Namespace, keys: list[str]) -> int:
 
 
 def extract_classes(arguments: argparse.Namespace, keys: list[str]) -> int:
-    from datamodules.datasets import read_listing
     from datamodules.encoding import with_notes
     from fewforge.backbones.extraction import all_or_name, extract_items
 
-    listing, backbone = read_listing(arguments.folder), open_backbone(arguments)
+    listing = listing_of(arguments)
+    backbone = open_backbone(arguments, listing.items)
     if (results := encode(backbone, listing.items, keys)) is None:
         return 0
     rows = extract_items(backbone, listing.items, all_or_name(results))
     rows = with_notes(rows, listing, arguments.text_encoder)
     rows.save(arguments.out)
     print(f"Wrote {len(rows)} rows of {rows.width} features in {len(rows.classes)} classes to {arguments.out}")
-    if len(rows.classes) == 1:
+    if len(rows.classes) == 1 and not (arguments.annotations or arguments.layout):
         print("If the sub-folder is not a class, add --unlabelled.", file=sys.stderr)
     return 0
 
 
-def open_backbone(arguments: argparse.Namespace) -> "Backbone":
-    from fewforge.backbones import DEFAULT_BACKBONE, Backbone
-    from fewforge.backbones.own import backbone_name
+def listing_of(arguments: argparse.Namespace) -> "Listing":
+    from datamodules.datasets import Listing, read_listing
+    from fewforge.evaluation.split_files import read_class_list
+    from fewforge.media.folders import ClassFolders
+    from fewforge.model.labelled import read_labelled
+
+    if not (arguments.annotations or arguments.frame_folders):
+        return read_listing(arguments.folder, arguments.layout)
+    folders = read_labelled(arguments.folder, (), arguments.frame_folders, arguments.annotations)
+    if not isinstance(folders, ClassFolders):
+        raise InputError(f"{arguments.folder} holds features already. Give a folder of clips.")
+    folders.check_filled()
+    novel = read_class_list(file) if (file := arguments.folder / "testclasses.txt").is_file() else None
+    return Listing(folders.items, novel, descriptions=folders.descriptions)
+
+
+def open_backbone(arguments: argparse.Namespace, items: Sequence["Item"]) -> "Backbone":
+    from fewforge.backbones import Backbone, named_or_default
     from fewforge.media.walking import is_model_folder
 
-    name, frames = arguments.backbone or DEFAULT_BACKBONE, arguments.frames
-    if not is_model_folder(Path(name).expanduser()):
-        return Backbone(backbone_name(name)) if frames is None else Backbone(backbone_name(name), frames)
+    name, frames = arguments.backbone, arguments.frames
+    if not (name and is_model_folder(Path(name).expanduser())):
+        if frames is None:
+            return Backbone(named_or_default(name, items))
+        return Backbone(named_or_default(name, ()), frames)  # Only image networks take a number of frames.
     from fewforge import Classifier
 
     backbone = Classifier.load(Path(name).expanduser()).network

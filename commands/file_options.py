@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 PAGE_SUFFIXES = (".html", ".htm")
 
 
+def add_frame_folders_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--frame-folders", action="store_true", help="take a folder of numbered frames as one clip")
+
+
 def add_file_flags(parser: argparse.ArgumentParser, backbone_help: str | None = None) -> None:
     backbone_help = backbone_help or "where the model's networks are, if they have moved"
     parser.add_argument("--html", type=page_path, metavar="FILE", help="also write a page of thumbnails")
@@ -20,6 +24,7 @@ def add_file_flags(parser: argparse.ArgumentParser, backbone_help: str | None = 
     parser.add_argument("--files", type=folder, metavar="DIR", help="where the files of a feature file are")
     parser.add_argument("--backbone", metavar="NAME", help=backbone_help)
     parser.add_argument("--no-cache", action="store_true", help="neither read nor fill the feature cache")
+    add_frame_folders_flag(parser)
 
 
 def add_rule_flags(parser: argparse.ArgumentParser) -> None:
@@ -39,14 +44,15 @@ def check_examples_flag(parser: argparse.ArgumentParser, arguments: argparse.Nam
         parser.error("--examples needs --html FILE")
 
 
-def reading_of(arguments: argparse.Namespace, window: float | None = None, target: Path | None = None) -> "Reading":
+def reading_of(arguments: argparse.Namespace, target: Path | None = None) -> "Reading":
     """`target` is the folder into which the files will be copied."""
     from fewforge.media.finding import Finder
     from fewforge.model.reading import Reading, is_feature_file
 
     if target and not arguments.files and any(map(is_feature_file, arguments.paths)):
         raise InputError("A feature file holds no pictures to copy. Say where its files are with --files DIR.")
-    return Reading(window, not arguments.no_cache, target, arguments.files and Finder(arguments.files))
+    finder = arguments.files and Finder(arguments.files, arguments.frame_folders)
+    return Reading(cache=not arguments.no_cache, skipped=target, finder=finder, frame_folders=arguments.frame_folders)
 
 
 def sources_of(arguments: argparse.Namespace) -> list[Path]:

@@ -4,13 +4,14 @@ import json
 from pathlib import Path
 
 from commands.file_options import add_file_flags, add_rule_flags, check_examples_flag, probability, reading_of, tell
+from commands.labelled_options import add_labelled_flags, check_labelled_flags, labelled_of
 from commands.options import command_parser
 
 
 def main(argv: list[str]) -> None:
     parser = command_parser("score", "Measure a model on class folders, and list its mistakes.")
     parser.add_argument("model", type=Path, metavar="MODEL")
-    parser.add_argument("folder", type=Path, metavar="FOLDER", help="one sub-folder per class, or a feature file")
+    add_labelled_flags(parser, "one sub-folder per class, a data set or a feature file")
     add_rule_flags(parser)
     parser.add_argument(
         "--min-probability",
@@ -22,18 +23,21 @@ def main(argv: list[str]) -> None:
     )
     parser.add_argument("--json", action="store_true")
     add_file_flags(parser)
-    arguments = parser.parse_args(argv)
+    arguments = parser.parse_intermixed_args(argv)
+    check_labelled_flags(parser, arguments)
     check_examples_flag(parser, arguments)
 
     from fewforge import Classifier
     from fewforge.model.rules import Rule
-    from fewforge.model.scoring import score_source
+    from fewforge.model.scoring import score_labelled
     from fewforge.reports.galleries import Examples, score_page
     from fewforge.reports.scores import print_scorecard
 
     model, reading = Classifier.load(arguments.model, arguments.backbone), reading_of(arguments)
     rule = Rule(arguments.reject, thresholds=dict(arguments.threshold))
-    card = score_source(model, arguments.folder, rule, reading, Examples(model.contents, arguments.examples).nearest)
+    labelled = labelled_of(arguments, model.classes_.tolist())
+    examples = Examples(model.contents, arguments.examples, arguments.frame_folders)
+    card = score_labelled(model, labelled, arguments.folder, rule, reading, examples.nearest)
     if card.taught:
         count = len(card.files)
         tell(f"{card.taught} of these {count} were taught to the model, so this overstates its accuracy on new ones.")

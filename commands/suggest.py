@@ -38,7 +38,7 @@ def main(argv: list[str]) -> int:
 
     model, reading = (
         Classifier.load(arguments.model, arguments.backbone),
-        reading_of(arguments, None, arguments.copy_to),
+        reading_of(arguments, arguments.copy_to),
     )
     classes, counts, chosen = model.classes_.tolist(), Counter(suggested=0), []
     entries = read_entries(model.contents.encoders, arguments.paths, reading)
@@ -63,6 +63,7 @@ def main(argv: list[str]) -> int:
     if arguments.html:
         from fewforge.reports.galleries import Examples, suggestion_page
 
-        suggestion_page(chosen, Examples(model.contents, arguments.examples)).write(arguments.html, reading.cache)
+        examples = Examples(model.contents, arguments.examples, arguments.frame_folders)
+        suggestion_page(chosen, examples).write(arguments.html, reading.cache)
         tell(f"Wrote {arguments.html}")
     return 2 if counts["not read"] or counts["not sorted"] else 0

@@ -5,26 +5,33 @@ import csv
 import json
 import shlex
 import sys
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from commands.file_options import add_frame_folders_flag
+from commands.labelled_options import (
+    DEFAULT_BACKBONES,
+    add_labelled_flags,
+    check_labelled_flags,
+    labelled_words,
+    read_source,
+)
 from commands.options import command_parser
 from fewforge.errors import InputError, name_some
 
 if TYPE_CHECKING:
     from fewforge import Classifier
+    from fewforge.features import FeatureSet
+    from fewforge.media.folders import ClassFolders
 
-MOST_LISTED_CLASSES = 20
 # Among more examples, only a sample is checked unasked.
 MOST_CHECKED = 1000
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
     parser = command_parser("teach", "Turn class folders of images or videos into a saved model.")
-    parser.add_argument(
-        "folder", type=Path, nargs="?", metavar="FOLDER", help="one sub-folder per class, or a feature file"
-    )
+    add_labelled_flags(parser, "one sub-folder per class, a data set or a feature file")
+    add_frame_folders_flag(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL")
     parser.add_argument(
         "--from", dest="start", type=Path, metavar="MODEL", help="add to this model, using its generator"
@@ -34,11 +41,11 @@ def parse(argv: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--base", type=Path, metavar="FOLDER", help="related, well-filled classes to learn from")
     parser.add_argument("--keep-base", action="store_true", help="make the base classes possible answers too")
-    parser.add_argument("--backbone", metavar="NAME", help="default: DINOv2-small and SigLIP side by side")
+    parser.add_argument("--backbone", metavar="NAME", help=DEFAULT_BACKBONES)
     parser.add_argument("--method", metavar="NAME", help="default: auto, or that of the --from model")
     for flag, value, job in (
         ("--forget", "CLASS", "remove a class of the --from model"),
-        ("--remove", "FILE", "remove an example of the --from model, given as its file or its digest"),
+        ("--remove", "FILE", "remove an example of the --from model, given as its file, folder or digest"),
         ("--rename", "OLD=NEW", "rename a class of the --from model, or merge it into another"),
     ):
         parser.add_argument(flag, action="append", default=[], metavar=value, help=job)
@@ -47,6 +54,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--json", action="store_true", help="print the accuracy estimate as one JSON object")
     arguments = parser.parse_args(argv)
+    check_labelled_flags(parser, arguments, needed=False)
     if arguments.start is None and (arguments.forget or arguments.remove or arguments.rename):
         parser.error("give --from MODEL to use --forget, --remove or --rename")
     if not (arguments.start or arguments.folder) and len(set(arguments.classes or ())) < 2:
@@ -63,12 +71,15 @@ def names(text: str) -> list[str]:
 def main(argv: list[str]) -> None:
     arguments = parse(argv)
 
+    from fewforge import Classifier
     from fewforge.backbones.cache import purge
     from fewforge.media.folders import class_name
     from fewforge.model.editing import parse_renames
+    from fewforge.model.labelled import count_repeats
     from fewforge.model.overwriting import Edits, check_nothing_lost
     from fewforge.model.store import check_replaceable, is_model
     from fewforge.reports.estimate import print_estimate
+    from fewforge.reports.lessons import counted
     from fewforge.reports.tables import printable
     from fewforge.utils.files import locked
 
@@ -76,10 +87,12 @@ def main(argv: list[str]) -> None:
     notes, forgotten = sys.stderr if arguments.json else sys.stdout, [class_name(name) for name in arguments.forget]
     # Two commands that extend one model in place must take turns, or the first one's classes would be lost.
     with locked(arguments.out, wanted=arguments.start is not None and is_model(arguments.out)):
-        model = opened_model(arguments)
+        earlier = arguments.start and Classifier.load(arguments.start).use_text_labels()
+        base, examples = read_sources(arguments, earlier.contents.all_classes if earlier else [], notes)
+        model = set_up(earlier, arguments, examples)
         erased = model.contents.digests - model.forget(forgotten).contents.digests
         renames = parse_renames(model.contents, map(class_name, arguments.rename))
-        repeats = teach(model.rename(renames) if renames else model, arguments, notes)
+        teach(model.rename(renames) if renames else model, base, examples, arguments, notes)
         taught = model.contents.digests
         removed = taught - model.remove(arguments.remove).contents.digests if arguments.remove else set()
         if not model.contents.classes:
@@ -105,65 +118,62 @@ def main(argv: list[str]) -> None:
     else:
         print_estimate(model)
     print(f"Saved {counted(len(model.classes_), 'class')} to {arguments.out}", file=notes)
-    if notice := findings_notice(model, arguments, repeats):
+    if notice := findings_notice(model, arguments, count_repeats(examples) if examples else 0):
         print(printable(notice), file=notes)
 
 
-def opened_model(arguments: argparse.Namespace) -> "Classifier":
-    from fewforge import Classifier
-
-    if arguments.start:
-        model = Classifier.load(arguments.start).use_text_labels()
-    else:
-        model = Classifier(None) if arguments.folder and arguments.folder.is_file() else Classifier()
-    return model.set_params(**{key: value for key in ("backbone", "method") if (value := getattr(arguments, key))})
-
-
-def teach(model: "Classifier", arguments: argparse.Namespace, notes: TextIO) -> int:
-    """Returns how many of the files are exact copies, of which the model keeps one."""
-    from fewforge.media.folders import class_name
-    from fewforge.model.labelled import count_repeats
-    from fewforge.model.labels import as_known
-
-    repeats = 0
-    if arguments.base:
-        model.learn_base(read_examples(arguments.base, model, "base class", notes), keep_classes=arguments.keep_base)
-    if arguments.folder:
-        model.teach(examples := read_examples(arguments.folder, model, "class", notes))
-        repeats = count_repeats(examples)
-    known = model.contents.classes
-    if new := [name for name in as_known(map(class_name, arguments.classes or ()), known) if name not in known]:
-        model.describe(dict.fromkeys(new, ""))
-    return repeats
-
-
-def read_examples(source: Path, model: "Classifier", kind: str, notes: TextIO) -> Any:
-    """What `teach` takes. It says what it found before the long work starts."""
+def read_sources(
+    arguments: argparse.Namespace, known: list[Any], notes: TextIO
+) -> "list[FeatureSet | ClassFolders | None]":
+    """The base classes and the examples. It says what it found before the long work starts."""
     from dataclasses import replace
 
     from fewforge.features import FeatureSet
-    from fewforge.media.videos import is_video
-    from fewforge.model.labelled import read_labelled
-    from fewforge.reports.tables import printable
+    from fewforge.media.folders import has_frame_folders
+    from fewforge.reports.lessons import found_lines
 
-    folders = read_labelled(source, model.contents.all_classes)
-    if isinstance(rows := folders, FeatureSet):
-        print(f"Found {len(rows)} rows of features in {counted(len(rows.classes), kind)}.", file=notes)
-        return replace(rows, classes=list(map(str, rows.classes)))
+    def read(source: Path | None, other: Path | None, kind: str, **form: Any) -> "FeatureSet | ClassFolders | None":
+        if source is None:
+            return None
+        # The flag may be meant for the other folder alone.
+        frames = arguments.frame_folders and (not other or bool(form.get("annotations")) or has_frame_folders(source))
+        found = read_source(source, known, frames, **form)
+        print(*found_lines(found, source, kind, is_first=not known), sep="\n", file=notes)
+        return replace(found, classes=list(map(str, found.classes))) if isinstance(found, FeatureSet) else found
 
-    assert not isinstance(folders, FeatureSet)
-    items = folders.items
-    counts, videos = Counter(item.label for item in items), sum(is_video(item.path) for item in items)
-    files = {"image": len(items) - videos, "video": videos, "caption": sum(len(item.captions) for item in items)}
-    found = ", ".join(counted(count, noun) for noun, count in files.items() if count) or "no files"
-    listed = name_some((f"{name} ({count})" for name, count in counts.items()), MOST_LISTED_CLASSES)
-    print(printable(f"Found {found} in {counted(len(counts), kind)}: {listed}"), file=notes)
-    if folders.empty:
-        print(printable(f"These folders have no examples: {name_some(folders.empty, MOST_LISTED_CLASSES)}"), file=notes)
-    if len(counts) == 1 and not model.contents.classes and len({item.path.parent for item in items}) > 1:
-        inner = source / items[0].path.relative_to(source).parts[0]
-        print(printable(f"All files count as one class. If {inner} holds the class folders, give that."), file=notes)
-    return folders
+    return [
+        read(arguments.base, arguments.folder, "base class"),
+        read(arguments.folder, arguments.base, "class", annotations=arguments.annotations, layout=arguments.layout),
+    ]
+
+
+def set_up(earlier: "Classifier | None", arguments: argparse.Namespace, examples: object) -> "Classifier":
+    from fewforge import Classifier
+    from fewforge.features import FeatureSet
+
+    model = earlier or (Classifier(None) if isinstance(examples, FeatureSet) else Classifier())
+    return model.set_params(**{key: value for key in ("backbone", "method") if (value := getattr(arguments, key))})
+
+
+def teach(model: "Classifier", base: Any, examples: Any, arguments: argparse.Namespace, notes: TextIO) -> None:
+    from fewforge.media.folders import ClassFolders, class_name
+    from fewforge.model.labels import as_known
+
+    encoders = model.contents.encoders
+    first_choice = encoders.backbone if encoders.is_undecided else None
+    if isinstance(base, ClassFolders) and isinstance(examples, ClassFolders):
+        # Base classes are learned first, but the backbone must suit all classes that are possible answers.
+        encoders.choose_for([*examples.items, *(base.items if arguments.keep_base or not examples.items else ())])
+        encoders.is_undecided = False
+    if base:
+        model.learn_base(base, keep_classes=arguments.keep_base)
+    if examples:
+        model.teach(examples)
+    if first_choice not in (None, encoders.backbone):
+        print(f"The backbone is the default for video, {encoders.backbone}.", file=notes)
+    known = model.contents.classes
+    if new := [name for name in as_known(map(class_name, arguments.classes or ()), known) if name not in known]:
+        model.describe(dict.fromkeys(new, ""))
 
 
 def findings_notice(model: "Classifier", arguments: argparse.Namespace, repeats: int) -> str:
@@ -173,11 +183,15 @@ def findings_notice(model: "Classifier", arguments: argparse.Namespace, repeats:
         return ""
     examples = model.contents.examples
     among = f"About {MOST_CHECKED} of the examples" if examples and len(examples) > MOST_CHECKED else "The examples"
-    words = ["fewforge", "check", str(arguments.out if arguments.start and not repeats else arguments.folder)]
-    if arguments.backbone and not arguments.start and arguments.folder.is_dir():
+    words = [
+        "fewforge",
+        "check",
+        *([str(arguments.out)] if arguments.start and not repeats else labelled_words(arguments)),
+    ]
+    if arguments.backbone and not arguments.start and (arguments.layout or arguments.folder.is_dir()):
         words += ["--backbone", arguments.backbone]
     elif arguments.start and not repeats and arguments.folder and arguments.folder.is_dir():
-        words += ["--examples", str(arguments.folder)]
+        words += ["--examples", str(arguments.folder), *["--frame-folders"] * arguments.frame_folders]
     return f"{among} include {found}. To see them, run: {shlex.join(words)}"
 
 
@@ -191,7 +205,3 @@ def forgetting_notice(model: "Classifier", forgotten: list[str]) -> str:
     if kept := sorted(trained & set(forgotten)):
         notice += f" The model's networks were trained on {name_some(kept)}. They keep that, and the name."
     return printable(notice)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")

@@ -3,10 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fewforge.media.folders import clip
     from fewforge.model.classifier import Classifier
     from fewforge.utils.plugins import allow
 
-__all__ = ["Classifier", "allow"]
+__all__ = ["Classifier", "allow", "clip"]
 
 
 def __getattr__(name: str) -> Any:
@@ -19,4 +20,8 @@ def __getattr__(name: str) -> Any:
         from fewforge.utils.plugins import allow
 
         return allow
+    if name == "clip":
+        from fewforge.media.folders import clip
+
+        return clip
     raise AttributeError(f"module 'fewforge' has no attribute {name!r}")

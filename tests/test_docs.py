@@ -10,20 +10,31 @@ import pytest
 
 import cli
 from fewforge import Classifier, backbones
+from fewforge.backbones.motion import MOTION
+from fewforge.features import FeatureSet
 from fewforge.media.synthetic import draw_clips, draw_images, kinds, write_video
 from tests import samples
+from tests.backbones import tiny
+from tests.media.drawing import moving_patch, write_frames
 
 PAGES = [samples.ROOT / "README.md", *sorted(samples.ROOT.glob("docs/*.md"))]
 NEED_THE_NETWORK = ("download", "dashboard")
 
 
+@pytest.fixture(scope="module")
+def tiny_xclip(tmp_path_factory):
+    tiny.saved_xclip(folder := tmp_path_factory.mktemp("xclip"))
+    return folder
+
+
 @pytest.fixture
-def workspace(tmp_path, monkeypatch, run, tiny_dino, tiny_siglip, clip_features):
+def workspace(tmp_path, monkeypatch, run, tiny_dino, tiny_siglip, tiny_xclip, clip_features):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     pair = f"{tiny_dino}+{tiny_siglip}"
     monkeypatch.setattr(backbones, "DEFAULT_BACKBONE", pair)
-    monkeypatch.setattr(Classifier.__init__, "__defaults__", (pair, "auto", 0))
+    monkeypatch.setattr(backbones, "DEFAULT_VIDEO_BACKBONE", f"{tiny_xclip}+{MOTION}")
+    monkeypatch.setattr("datamodules.encoding.SENTENCE_ENCODER", "hashed")
     (tmp_path / "configs").symlink_to(samples.ROOT / "configs")
     for folder in ("photos", "labelled", "new"):
         for number, name in enumerate(("blue jay", "cardinal")):
@@ -35,6 +46,19 @@ def workspace(tmp_path, monkeypatch, run, tiny_dino, tiny_siglip, clip_features)
     write_video(tmp_path / "walk.mp4", [samples.picture()] * 30)
     shutil.copy(clip_features, tmp_path / "clips.npz")
     return pair
+
+
+def draw_actions():
+    for name, way in (("wave", (1, 0)), ("sit down", (0, 1))):
+        for seed in range(2):
+            write_frames(Path("frames", name, f"take {seed}"), moving_patch(way, 6, seed))
+            Path("actions", name).mkdir(parents=True, exist_ok=True)
+            write_video(Path("actions", name, f"{seed}.mp4"), moving_patch(way, 6, seed))
+    Path("recordings").mkdir()
+    write_video(Path("recordings/monday.mp4"), moving_patch((1, 0), 70), rate=1)
+    Path("spans.csv").write_text(
+        re.search(r"(?ms)^```text\n(file_name,.*?)^```", (samples.ROOT / "docs/video.md").read_text())[1]
+    )
 
 
 def blocks(page):
@@ -68,6 +92,8 @@ def test_what_a_page_shows_runs(page, workspace, run, capsys):
     if page.name == "labelling.md":  # The pictures of the demo's last step.
         draw_images(Path("runs/demo/data/examples"), kinds(72)[68:], each=3, seed=1, captions=False)
         draw_images(Path("runs/demo/data/unseen"), kinds(72)[68:], each=10, seed=2, captions=False)
+    if page.name == "video.md":
+        draw_actions()
     for language, code in blocks(page):
         if name := re.match(r"# (\w+\.(py|yaml))\n", code):
             Path(name[1]).write_text(code)
@@ -85,6 +111,23 @@ def test_what_a_page_shows_runs(page, workspace, run, capsys):
         assert len(list(Path().glob("*.html"))) == 4
     if page.name == "methods.md":
         assert {"jitter", "gaussian"} < {row["method"] for row in samples.results_of(Path("runs/clips"))}
+
+
+def test_a_researchers_own_data_set_runs_as_the_page_shows(workspace, run, capsys):
+    page = (samples.ROOT / "docs/data-sets.md").read_text()
+    for name, code in re.findall(r"(?ms)^```\w+\n# (survey\.\w+)\n(.*?)^```", page):
+        Path(name).write_text(code)
+    names = ["cardinal", "blue jay", *(f"bird {letter}" for letter in "abcdefgh")]
+    pairs = zip(sorted(Path("captioned").iterdir()), names, strict=True)
+    rows = [f"{file},{name},a {folder.name}" for folder, name in pairs for file in sorted(folder.glob("*.png"))]
+    Path("birds.csv").write_text("\n".join(["file,species,caption", *rows]))
+    lines = re.findall(r"(?m)^python cli.py .*survey.yaml.*", page)
+    assert [line.split()[2] for line in lines] == ["evaluate", "teach", "extract", "pipeline"]
+    for line in lines:
+        run_line(line, run, workspace, capsys)
+    assert Classifier.load("model").classes_.tolist() == sorted(names)
+    assert FeatureSet.load(Path("birds.npz")).novel.sum() == 14
+    assert {row["way"] for row in samples.results_of(Path("runs/survey"))} == {2}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,6 +1,7 @@
 """Backbones by name: one network, or several side by side."""
 
 import json
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -22,13 +23,17 @@ from fewforge.backbones.timm_models import TimmEncoder
 from fewforge.backbones.trained import TrainedEncoder
 from fewforge.backbones.vjepa import VJepaEncoder
 from fewforge.backbones.xclip import XClipEncoder
-from fewforge.errors import InputError
+from fewforge.errors import InputError, name_some
 from fewforge.features import View, widths_of
-from fewforge.media.folders import is_clip
+from fewforge.media.folders import Item, is_clip
 from fewforge.media.images import Preprocess
 from fewforge.utils.devices import fast_dtype
 from fewforge.utils.storage import Network
 
+log = logging.getLogger(__name__)
+
+# In place of a name: the default for images or the one for video, whichever suits the files.
+AUTO_BACKBONE = "auto"
 DEFAULT_BACKBONE = "facebook/dinov2-small+google/siglip-base-patch16-224"
 DEFAULT_WIDTHS = (4224, 1152)  # With and without its inner layers.
 DEFAULT_VIDEO_BACKBONE = f"microsoft/xclip-base-patch32+{MOTION}"
@@ -37,9 +42,40 @@ FRAMES_PER_VIDEO = 4
 VIDEO_ENCODERS: dict[str, Callable[[Pretrained], Encoder]] = {"xclip": XClipEncoder, "vjepa2": VJepaEncoder}
 
 
-def default_backbone(sources: Sequence[Any]) -> str:
-    """The video default if most of the sources are clips, and otherwise the one for images."""
-    return DEFAULT_VIDEO_BACKBONE if 2 * sum(map(is_clip, sources)) > len(sources) else DEFAULT_BACKBONE
+def default_backbone(sources: Sequence[Any], labels: Sequence[Any] | None = None) -> str:
+    """The video default if most of the sources are clips and every class has one, and otherwise the one for images.
+
+    With views of motion, a class of stills alone would be learned as "whatever does not move". Items bring their
+    own `labels`.
+    """
+    clips = list(map(is_clip, sources))
+    if all(clips) or not any(clips):
+        return DEFAULT_VIDEO_BACKBONE if any(clips) else DEFAULT_BACKBONE
+    labels = labels or [source.label if isinstance(source, Item) else "" for source in sources]
+    without_clips = set(labels) - {label for label, clip in zip(labels, clips, strict=True) if clip}
+    mix = f"The files mix stills ({clips.count(False)}) and clips ({sum(clips)})."
+    averaged = "the default backbone for images is used, which averages a clip's frames and sees no motion"
+    if 2 * sum(clips) <= len(clips):
+        log.warning("%s As at most half are clips, %s.", mix, averaged)
+    elif without_clips:
+        log.warning(
+            "%s Motion would tell stills from clips instead of one class from another, so %s. "
+            "To use motion, add a clip to each of these classes: %s.",
+            *(mix, averaged, name_some(sorted(without_clips))),
+        )
+    else:
+        log.warning("%s Most are clips, so the default backbone for video is used.", mix)
+        return DEFAULT_VIDEO_BACKBONE
+    return DEFAULT_BACKBONE
+
+
+def default_widths() -> dict[str, tuple[int, int]]:
+    """By which rows are known as a default backbone's, without a download."""
+    return {DEFAULT_BACKBONE: DEFAULT_WIDTHS, DEFAULT_VIDEO_BACKBONE: DEFAULT_VIDEO_WIDTHS}
+
+
+def named_or_default(name: str | None, sources: Sequence[Any]) -> str:
+    return default_backbone(sources) if name in (None, AUTO_BACKBONE) else own.backbone_name(name)
 
 
 def open_encoder(name: str, revision: str | None = None) -> Encoder:

@@ -4,8 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
-from itertools import groupby, islice, tee
+from itertools import groupby, islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,7 +20,6 @@ from fewforge.backbones.frame_rates import at_rate
 from fewforge.backbones.pieces import (
     Pieces,
     Source,
-    held_clip,
     reads_chunks,
     samplers,
     source_frames,
@@ -27,12 +27,13 @@ from fewforge.backbones.pieces import (
     stacked,
 )
 from fewforge.errors import InputError, UnreadableError
+from fewforge.media.cuts import CUT_SAMPLER, find_cuts
 from fewforge.media.folders import Item, as_item
 from fewforge.media.player import Player
 from fewforge.media.sampling import sample_ranges, sample_windows
-from fewforge.media.timeline import Frame, Span, chunks, evenly_spaced
+from fewforge.media.timeline import Frame, Span, chunks
 
-__all__ = ["Source", "batched", "encode", "encode_frames", "encode_windows", "encode_with_pictures"]
+__all__ = ["Source", "Window", "batched", "encode", "encode_windows", "encode_with_pictures", "read_windows"]
 
 T = TypeVar("T")
 Change = Callable[[np.ndarray], np.ndarray]
@@ -45,6 +46,15 @@ PICTURES_PER_BATCH = {"cpu": 8, "cuda": 128}
 CLIP_BATCH_FACTOR = 4
 # Decoded clips are large, so no more than this many make a batch.
 MOST_CLIPS = 32
+
+
+@dataclass(frozen=True)
+class Window:
+    """A time range of a video, its (D,) features, and the seconds at which new shots start in it."""
+
+    span: Span
+    features: Tensor
+    cuts: tuple[float, ...] = ()
 
 
 def encode(backbone: Backbone, sources: Iterable[Source]) -> Iterator[Tensor | InputError]:
@@ -78,33 +88,26 @@ def encode_windows(
     Windows start every `step` seconds, by default one after another, and the last one ends with the video.
     Raises UnreadableError where the video is damaged, after the windows before that place.
     """
-    path = as_item(video).path
+    return ((one.span, one.features) for one in read_windows(backbone, video, window, step))
+
+
+def read_windows(
+    backbone: Backbone, video: Path | Item, window: float, step: float | None = None, with_cuts: bool = False
+) -> Iterator[Window]:
+    """Like `encode_windows`. `with_cuts`, the same pass also finds where the shot changes."""
+    path, networks = as_item(video).path, len(backbone.encoders)
+
+    def jobs(player: Player) -> Iterator[Job[tuple[Span, tuple[float, ...]]]]:
+        wanted = [*samplers(backbone), *[CUT_SAMPLER] * with_cuts]
+        for span, samples in sample_windows(player, window, window if step is None else step, wanted):
+            cuts = find_cuts(span, samples[networks]) if with_cuts else ()
+            yield (span, cuts), stacked(backbone, samples[:networks]), partial(frames_of, span)
+
     with Player(path) as player, _ChunkReader(path) as frames_of:
-        sampled = sample_windows(player, window, window if step is None else step, samplers(backbone))
-        jobs = ((span, stacked(backbone, samples), partial(frames_of, span)) for span, samples in sampled)
-        for span, result in _run(backbone, _until_error(jobs, Span(0, 0))):
+        for (span, cuts), result in _run(backbone, _until_error(jobs(player), (Span(0, 0), ()))):
             if isinstance(result, InputError):
                 raise result
-            yield span, result[0]
-
-
-def encode_frames(backbone: Backbone, frames: Iterable[Frame]) -> Tensor:
-    """(D,) features of a stream of frames."""
-    if any(encoder.clip_frames for encoder in backbone.encoders):
-        streams: Iterable[Iterable[Frame]] = tee(frames, len(backbone.encoders))
-    else:
-        streams = [evenly_spaced(frames, backbone.frames)] * len(backbone.encoders)
-    parts = []
-    for encoder, own in zip(backbone.encoders, streams, strict=True):
-        if reads_chunks(encoder):
-            parts.append(_encode_chunks(encoder, own))
-        elif isinstance(encoder, ClipEncoder):
-            parts.append(encoder([held_clip(encoder, own)])[0])
-        else:
-            parts.append(
-                encoder([encoder.prepare(one.picture()) for one in evenly_spaced(own, backbone.frames)]).mean(0)
-            )
-    return backbone.join(parts)
+            yield Window(span, result[0], cuts)
 
 
 def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -1,6 +1,5 @@
 """What each network of a backbone sees of a picture or a clip."""
 
-from bisect import bisect_right
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from fewforge.media.folders import Item, as_item, is_clip
 from fewforge.media.images import from_array, read_image, to_rgb
 from fewforge.media.player import Player
 from fewforge.media.sampling import Sampler, Samples, evenly, sample_clip
-from fewforge.media.timeline import ROUNDING_SECONDS, Frame, with_durations
+from fewforge.media.timeline import Frame
 from fewforge.media.videos import read_frames, sample_pictures
 
 Source = Path | Item | Image.Image | np.ndarray
@@ -72,15 +71,6 @@ def source_frames(source: Source) -> Iterable[Frame]:
         return read_frames(as_item(source).path)
     picture = _still(source, STILL_SIDE_FOR_CHUNKS)
     return [Frame(0, lambda: picture)]
-
-
-def held_clip(encoder: ClipEncoder, frames: Iterable[Frame]) -> np.ndarray:
-    """The piece of a short stream of frames, all of which are held until its length is known."""
-    held = list(with_durations(frames))
-    starts = [frame.seconds - held[0].seconds for frame in held]
-    moments = encoder.moments(starts[-1] + held[-1].duration, max(frame.duration for frame in held[:2]))
-    shown = (held[bisect_right(starts, moment + ROUNDING_SECONDS) - 1] for moment in moments)
-    return np.stack([encoder.prepare(frame.picture()) for frame in shown])
 
 
 def _still(source: Source, side: int) -> Image.Image:

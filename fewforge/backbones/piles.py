@@ -12,9 +12,9 @@ from fewforge.backbones.extraction import Encoded, extract_items
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.media.captions import read_annotations
-from fewforge.media.folders import Item
+from fewforge.media.folders import Item, media_below
 from fewforge.media.kinds import is_media
-from fewforge.media.walking import ModelFolder, entries, survey
+from fewforge.media.walking import ModelFolder, entries, survey, walk
 
 NO_LABEL = ""
 
@@ -29,10 +29,17 @@ class Pile:
     unread: list[str]
 
 
-def is_unlabelled(root: Path) -> bool:
-    """Whether most of a folder's images and videos lie at its top, with no table that labels them."""
+def is_unlabelled(root: Path, frame_folders: bool = False) -> bool:
+    """Whether most of a folder's images and videos lie at its top, with no table that labels them.
+
+    If it has folders of frames, all of those must lie at its top.
+    """
     if not root.is_dir():
         return False
+    if frame_folders and (clips := [path for path in media_below(root, True) if path.is_dir()]):
+        if any(root not in (clip, clip.parent) for clip in clips):
+            return False
+        return clips == [root] or not read_annotations(root, list(walk(root, True)), media_below(root, True)).labels
     top = [root / name for name, is_folder in entries(root) if not is_folder and is_media(root / name)]
     below = (path for path in survey(root) if isinstance(path, Path) and path.parent != root and is_media(path))
     if len(nested := list(islice(below, len(top)))) == len(top):
@@ -41,17 +48,17 @@ def is_unlabelled(root: Path) -> bool:
     return not read_annotations(root, files, [*top, *nested]).labels
 
 
-def read_pile(root: Path) -> Pile:
+def read_pile(root: Path, frame_folders: bool = False) -> Pile:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give a folder of images or videos.")
     pile = Pile(root, [], [], [])
-    for found in survey(root):
+    for found in survey(root, frame_folders):
         if isinstance(found, OSError):
             pile.unread.append(f"{found.filename} cannot be read: {found.strerror}.")
         elif isinstance(found, ModelFolder):
             pile.left_out.append(f"{found.path} is left out, as it is a model.")
-        elif is_media(found):
-            pile.items.append(Item(found, NO_LABEL))
+        elif found.is_dir() or is_media(found):
+            pile.items.append(Item(found, NO_LABEL, frame_folder=found.is_dir()))
         else:
             pile.left_out.append(f"{found} is left out, as it is no image or video in a format that fewforge reads.")
     if not pile.items:

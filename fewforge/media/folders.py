@@ -1,6 +1,7 @@
 """Finding the images and videos in folders, and the class and source video of each."""
 
 import logging
+import math
 import os
 import re
 import unicodedata
@@ -12,7 +13,7 @@ from pathlib import Path
 from fewforge.errors import InputError, name_some
 from fewforge.media.captions import TABLES, Annotations, is_box_file, read_annotations
 from fewforge.media.digests import media_digest, video_digest
-from fewforge.media.frame_folders import frame_files
+from fewforge.media.frame_folders import frame_files, holds_frames
 from fewforge.media.images import Box
 from fewforge.media.kinds import is_media, is_video
 from fewforge.media.split_folders import find_splits
@@ -70,6 +71,18 @@ def as_item(file: Path | Item) -> Item:
     return file if isinstance(file, Item) else Item(file, "")
 
 
+def clip(path: str | os.PathLike[str], start: float | None = None, end: float | None = None) -> Item:
+    """A folder of numbered frames as one clip, or the seconds from `start` to `end` of a video or such a folder."""
+    path = Path(path)
+    if not (holds_frames(path, entries(path)) if path.is_dir() else is_video(path)):
+        raise InputError(f"{path} is no video, and no folder of numbered frames. Give one of those.")
+    if start is None and end is None:
+        return Item(path, "", frame_folder=path.is_dir())
+    if start is None or end is None or not 0 <= start < end < math.inf:
+        raise InputError(f"A range needs a start and a later end, in seconds from 0, not {start} and {end}.")
+    return Item(path, "", span=Span(float(start), float(end)), frame_folder=path.is_dir())
+
+
 def is_clip(source: object) -> bool:
     """Whether it is a video, a time range of one, or an item that is a folder of frames."""
     return (source.frame_folder or is_video(source.path)) if isinstance(source, Item) else is_video(source)
@@ -79,6 +92,12 @@ def media_below(root: Path, frame_folders: bool = False) -> list[Path]:
     """The images, videos and folders of frames that can be reached below a folder."""
     found = (path for path in survey(root, frame_folders) if isinstance(path, Path))
     return [path for path in found if path.is_dir() or is_media(path)]
+
+
+def has_frame_folders(root: Path) -> bool:
+    """Whether `read_class_folders` would find any."""
+    clips = [path for path in media_below(root, frame_folders=True) if path.is_dir() and path != root]
+    return any(path.parent != root or any((root / table).is_file() for table in TABLES) for path in clips)
 
 
 def source_video(path: Path) -> str | None:
@@ -217,7 +236,7 @@ def check_no_shared_files(items: Sequence[Item]) -> None:
     by_content: dict[str, list[Item]] = defaultdict(list)
     for size, alike in by_size.items():
         for item in alike if size and len({item.label for item in alike}) > 1 else ():
-            by_content[media_digest(item.path)].append(item)
+            by_content[digest(media_digest(item.path), item.box)].append(item)
     shared = [copies for copies in by_content.values() if len({item.label for item in copies}) > 1]
     if shared:
         lines = "".join(f"\n  {' = '.join(str(item.path) for item in copies)}" for copies in shared)

@@ -17,6 +17,7 @@ from fewforge.media.videos import stated_seconds
 OVERHANG_SECONDS = 1.0
 SHORTEST_SECONDS = 0.01
 MOST_OVERLAPPING_WINDOWS = 100
+STEPS_PER_WINDOW = 4
 
 Samples = list[list[np.ndarray]]
 """For each sampler, its prepared frames in the order of its moments."""
@@ -93,6 +94,15 @@ def check_windows(window: float, step: float) -> None:
             f"At most {MOST_OVERLAPPING_WINDOWS} windows may overlap. "
             f"Choose a step of at least {window / MOST_OVERLAPPING_WINDOWS:g} seconds, or a shorter window."
         )
+
+
+def timeline_step(window: float, step: float | None) -> float:
+    """The step, checked. By default, windows overlap enough for one of them to fit each action."""
+    step = max(window / STEPS_PER_WINDOW, SHORTEST_SECONDS) if step is None else step
+    check_windows(window, step)
+    if step > window:
+        raise InputError(f"A timeline has no gaps, so choose a step of at most the window's {window:g} seconds.")
+    return step
 
 
 def within(span: Span, length: float) -> Span | None:

@@ -8,17 +8,16 @@ from pathlib import Path
 from PIL import Image
 
 from fewforge.media.images import read_image
+from fewforge.media.timeline import Span
 from fewforge.media.videos import is_video, read_frames, sample_pictures
 
 SIDE, STRIP_SIDE, STRIP_FRAMES, STRIP_GAP = 144, 96, 4, 2
 QUALITY = 70
 
-Span = tuple[float, float]
-
 
 def thumbnail(file: Path) -> bytes:
     """It holds pixels alone, and so nothing of the file's metadata, such as where it was taken."""
-    if is_video(file):
+    if file.is_dir() or is_video(file):
         return _strip([_shrunk(picture, STRIP_SIDE) for picture in sample_pictures(file, STRIP_FRAMES)])
     return _strip([_shrunk(read_image(file, SIDE), SIDE)])
 

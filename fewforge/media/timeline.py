@@ -1,9 +1,8 @@
 """Choosing among a stream of frames by time, as a frame may be on the screen for an instant or for minutes."""
 
-import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, groupby, islice, repeat
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 from PIL import Image
@@ -15,10 +14,11 @@ JITTER_SHARE = 0.1
 # A frame that lasts this many times as long as is usual is a still. Video networks get it repeated, up to this rate.
 STILL_FRAMES = 4
 MAX_REPEAT_RATE = 30
-# A frame that reaches no further than this into a window is not part of it.
+# What is left of a video after a window gets no window of its own, unless it is longer than this.
 SLIVER_SECONDS = 0.05
 # Containers round time stamps, some of them to a millisecond.
 ROUNDING_SECONDS = 0.0005
+TIME_DECIMALS = 3
 EPSILON = 1e-6
 
 
@@ -31,6 +31,9 @@ class Span(NamedTuple):
     @property
     def seconds(self) -> float:
         return self.end - self.start
+
+    def rounded(self) -> "Span":
+        return Span(round(self.start, TIME_DECIMALS), round(self.end, TIME_DECIMALS))
 
     def __str__(self) -> str:
         return "-".join(f"{time:.3f}".rstrip("0").rstrip(".") for time in self)
@@ -93,37 +96,6 @@ def chunks(frames: Iterable[Frame], length: int) -> Iterator[list[Frame]]:
     while (chunk := list(islice(stream, length))) and (first or len(chunk) == length):
         yield [chunk[i * len(chunk) // length] for i in range(length)]
         first = False
-
-
-class Window:
-    """The frames on the screen from `start` to `end`. Once they are read, `end` is no later than the video's."""
-
-    def __init__(self, start: float, end: float, frames: Iterable[Frame]) -> None:
-        self.start, self.end, self._frames = start, end, frames
-
-    def __iter__(self) -> Iterator[Frame]:
-        shown_until = self.start
-        for frame in self._frames:
-            shown_until = frame.seconds + frame.duration
-            yield frame
-        self.end = min(self.end, shown_until)
-
-
-def windows(frames: Iterable[Frame], seconds: float) -> Iterator[Window]:
-    """Consecutive windows that cover a video. Each must be read before the next is asked for."""
-    for number, pieces in groupby(_cut_at_windows(frames, seconds), lambda piece: piece[0]):
-        yield Window(number * seconds, (number + 1) * seconds, (frame for _, frame in pieces))
-
-
-def _cut_at_windows(frames: Iterable[Frame], seconds: float) -> Iterator[tuple[int, Frame]]:
-    """Each frame with its window's number, once for every window in which it is on the screen."""
-    for frame in with_durations(frames):
-        end = frame.seconds + frame.duration
-        first = int(frame.seconds / seconds + EPSILON)
-        last = math.ceil((end - min(SLIVER_SECONDS, seconds / 2)) / seconds) - 1
-        for number in range(first, max(first, last) + 1):
-            start = max(frame.seconds, number * seconds)
-            yield number, Frame(start, frame.picture, min(end, (number + 1) * seconds) - start)
 
 
 def with_durations(frames: Iterable[Frame]) -> Iterator[Frame]:

@@ -2,21 +2,23 @@
 
 import errno
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from fewforge.backbones.encoding import batched
+from fewforge.backbones.encoding import Window, batched
 from fewforge.errors import InputError
 from fewforge.features import Label
+from fewforge.media.timeline import Span
 from fewforge.model.classifier import Classifier
 from fewforge.model.reading import Entry, LeftOut, Reading, read_entries
 from fewforge.model.rules import Rule
+from fewforge.model.timeline import segments
 from fewforge.utils.folder_names import UNKNOWN, UNSURE
 from fewforge.utils.sorting import Sorter
 
@@ -57,11 +59,7 @@ class Answer:
 
     def record(self) -> dict[str, Any]:
         """The object that `--json` prints."""
-        place = self.entry.place
-        record: dict[str, Any] = {"path": place.path}
-        if place.span:
-            record["start"], record["end"] = place.span
-        record |= {"label": self.label, "probability": round(self.probability, DECIMALS)}
+        record = self.entry.place.record() | {"label": self.label, "probability": round(self.probability, DECIMALS)}
         if self.withheld:
             record |= {"reason": self.withheld, "guess": self.guess}
         if len(self.ranked) > 1:
@@ -81,11 +79,42 @@ def answer_entries(
         rows = torch.stack([entry.features for entry in readable])
         probabilities = model.predict_proba(rows)
         decisions = rule.decide(classes, probabilities, model.is_familiar(rows) if rule.reject else None)
-        unsure, orders = decisions.unsure(rule.min_probability), np.argsort(-probabilities, kind="stable")[:, :top]
+        unsure = decisions.unsure(rule.min_probability)
         for row, (entry, column) in enumerate(zip(readable, decisions.columns, strict=True)):
-            ranked = [(classes[other], float(probabilities[row, other])) for other in orders[row]]
+            ranked = _ranked(classes, probabilities[row], top)
             verdict = bool(decisions.unknown[row]), float(decisions.sureness[row]), bool(unsure[row])
             yield Answer(entry, classes[column], float(probabilities[row, column]), *verdict, ranked)
+
+
+def timeline_answers(
+    model: Classifier, entries: Iterable[Entry | InputError], rule: Rule, top: int = 1
+) -> Iterator[Answer | InputError]:
+    """Like `answer_entries`, but the windows of each video become its segments."""
+    classes, videos = model.classes_.tolist(), 0
+
+    def video_number(entry: Entry | InputError) -> int | None:
+        nonlocal videos
+        if isinstance(entry, InputError) or entry.place.span is None:
+            return None
+        videos += entry.place.span.start == 0
+        return videos
+
+    runs: Iterator[tuple[int | None, Iterator[Any]]] = groupby(entries, video_number)
+    for number, run in runs:
+        if number is None:
+            yield from answer_entries(model, run, rule, top)
+            continue
+        first = next(run)
+        windows = (Window(entry.place.span, entry.features, entry.cuts) for entry in chain([first], run))
+        for one in segments(model._predictor(), classes, windows, rule):
+            entry = Entry(replace(first.place, span=Span(one.start, one.end)), one.features)
+            ranked = _ranked(classes, one.probabilities, top)
+            yield Answer(entry, one.guess, one.probability, one.unknown, one.probability, one.unsure, ranked)
+
+
+def _ranked(classes: Sequence[Label], probabilities: np.ndarray, top: int) -> list[tuple[Label, float]]:
+    order = np.argsort(-probabilities, kind="stable")[:top]
+    return [(classes[column], float(probabilities[column])) for column in order]
 
 
 def suggested_answers(

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fewforge.backbones import DEFAULT_BACKBONE, Backbone
+from fewforge.backbones import Backbone, named_or_default
 from fewforge.backbones.class_names import name_vectors
 from fewforge.backbones.extraction import Encoded, extract, extract_items
-from fewforge.backbones.own import backbone_name
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.media.finding import Finder
@@ -16,9 +15,7 @@ from fewforge.media.folders import ClassFolders
 from fewforge.model.classifier import Classifier
 from fewforge.model.examples import anonymous, with_groups_per_class
 from fewforge.model.findings import Finding, find_faults
-from fewforge.model.labelled import read_labelled
 from fewforge.model.reading import Place, row_places
-from fewforge.model.store import is_model
 
 # All pairs of files are compared.
 MOST_FILES = 100_000
@@ -35,29 +32,31 @@ class Checked:
 
     def record(self, finding: Finding) -> dict[str, object]:
         """The object that `--json` prints."""
-        record = {"path": self.places[finding.row].path, "kind": finding.kind, "label": finding.label}
+        record = self.places[finding.row].record() | {"kind": finding.kind, "label": finding.label}
         if finding.probability is not None:
-            record |= {"suggested": finding.suggested, "probability": round(finding.probability, 4)}  # type: ignore[dict-item]
+            record |= {"suggested": finding.suggested, "probability": round(finding.probability, 4)}
         if finding.original is not None:
-            record["original"] = self.places[finding.original].path
+            original = self.places[finding.original].record()
+            record |= {"original": original.pop("path")} | {f"original_{key}": time for key, time in original.items()}
         return {**record, "digest": finding.digest}
 
 
-def check_source(source: Path, backbone: str | None, finder: Finder | None, cache: bool = True) -> Checked:
-    if is_model(source):
-        return _check_model(Classifier.load(source, backbone), finder)
-    labelled, errors = read_labelled(source), list[InputError]()
+def check_labelled_files(
+    labelled: FeatureSet | ClassFolders, source: Path, backbone: str | None, finder: Finder | None, cache: bool = True
+) -> Checked:
+    """Check what was read from `source`."""
+    errors: list[InputError] = []
     if (count := len(labelled if isinstance(labelled, FeatureSet) else labelled.items)) > MOST_FILES:
         raise InputError(f"{source} has {count:,} files, and `check` takes {MOST_FILES:,}. Check it in parts.")
     if isinstance(labelled, FeatureSet):
         rows, places = with_groups_per_class(labelled), list(row_places(labelled, finder))
     else:
-        rows, places, errors = _encoded(labelled, source, Backbone(backbone_name(backbone or DEFAULT_BACKBONE)), cache)
+        rows, places, errors = _encoded(labelled, source, Backbone(named_or_default(backbone, labelled.items)), cache)
     rows = replace(anonymous(rows), name_vectors=name_vectors(rows.views, rows.classes, rows.descriptions))
     return Checked(rows, places, find_faults(rows), errors)
 
 
-def _check_model(model: Classifier, finder: Finder | None) -> Checked:
+def check_model(model: Classifier, finder: Finder | None) -> Checked:
     """A model knows its examples by their digests, which stand in for paths unless the files are found."""
     if (rows := model.contents.examples) is None:
         raise InputError("The model has no examples to check. Give the class folders that you mean to teach.")
@@ -77,5 +76,5 @@ def _encoded(
     if errors and not read:
         raise errors[0]
     rows = extract_items(backbone, [item for item, _ in read], [result for _, result in read])
-    places = [Place.of_file(item.path, root, result.digest) for item, result in read]
+    places = [Place.of_file(item.path, root, result.digest, item.span) for item, result in read]
     return replace(rows, descriptions=dict(folders.descriptions.items())), places, errors

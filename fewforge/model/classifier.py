@@ -3,24 +3,24 @@
 import logging
 import os
 from collections.abc import Callable, Mapping
-from copy import copy
 from dataclasses import replace
-from functools import wraps
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fewforge.backbones import DEFAULT_BACKBONE, Backbone, needs_trained_network
+from fewforge.backbones import Backbone
 from fewforge.backbones.class_names import name_vectors
+from fewforge.backbones.encoding import read_windows
 from fewforge.backbones.extraction import all_or_name, extract, extract_features
 from fewforge.backbones.own import backbone_name
 from fewforge.errors import InputError, name_some
 from fewforge.features import FeatureSet, Label
-from fewforge.methods import is_published, make_method
-from fewforge.methods.base import Head, Method
+from fewforge.media.folders import Item, as_item, clip
+from fewforge.media.sampling import timeline_step
+from fewforge.methods.base import Head
 from fewforge.model.contents import Contents
 from fewforge.model.cross_validation import ROWS_PER_PASS
 from fewforge.model.editing import (
@@ -30,72 +30,39 @@ from fewforge.model.editing import (
     renamed_descriptions,
     without_examples,
 )
-from fewforge.model.encoders import Encoders
 from fewforge.model.estimate import CrossValidation
+from fewforge.model.estimator import Estimator, on_own_device
 from fewforge.model.examples import merged, updated, without
 from fewforge.model.findings import Finding, find_faults
 from fewforge.model.inputs import opened_inputs
+from fewforge.model.labelled import read_labelled
 from fewforge.model.labels import as_known, one_spelling_each, plain_labels
 from fewforge.model.lessons import read_lesson
 from fewforge.model.onnx_export import write_onnx
-from fewforge.model.predictor import Predictor
 from fewforge.model.rules import Rule
 from fewforge.model.store import read_model, write_model
 from fewforge.model.suggestions import Pool
-from fewforge.utils.devices import best_device, using_device
+from fewforge.model.timeline import Segment, segments
+from fewforge.utils.devices import using_device
 from fewforge.utils.files import bytes_digest
 
 log = logging.getLogger(__name__)
 
-Call = TypeVar("Call", bound=Callable[..., Any])
 
-
-def on_own_device(call: Call) -> Call:
-    """Networks that open during the call open on the model's device."""
-
-    @wraps(call)
-    def placed(self: "Classifier", *arguments: Any, **keywords: Any) -> Any:
-        with using_device(self.device):
-            return call(self, *arguments, **keywords)
-
-    return cast(Call, placed)
-
-
-class Classifier:
+class Classifier(Estimator):
     """Learns classes from a few examples each.
 
-    `x` holds paths, bytes or open files of images and videos, PIL images, images as arrays or tensors, or (N, D)
-    feature rows. To teach, it may also be a folder of class folders or a feature file, which bring their own labels.
+    `x` holds paths, bytes or open files of images and videos, PIL images, images as arrays or tensors, what
+    `fewforge.clip` returns, or (N, D) feature rows. To teach, it may also be a folder of class folders or a feature
+    file, which bring their own labels.
 
     Args:
         backbone: A pretrained network's name or folder, or several joined by `+`. None takes feature rows only.
+            `auto` takes the default for images or the one for video, as the first examples call for.
             Your own is given as a class path, a YAML file or an instance.
         method: `auto` or one of the papers' methods, or your own method or generator in the same forms.
         device: Where the networks run: `cpu`, `mps`, `cuda` or `cuda:N`. None takes the fastest at hand.
     """
-
-    def __init__(
-        self,
-        backbone: Any = DEFAULT_BACKBONE,
-        method: Any = "auto",
-        seed: int = 0,
-        *,
-        device: str | torch.device | None = None,
-    ) -> None:
-        self.backbone, self.method, self.seed, self.device = backbone, method, seed, device
-        self._contents: Contents | None = None
-        self._learned: Method | None = None
-
-    @property
-    def contents(self) -> Contents:
-        """Made on first need, as scikit-learn wants the settings unread until then."""
-        if self._contents is None:
-            self._contents = Contents(Encoders(backbone_name(self.backbone)))
-        return self._contents
-
-    @contents.setter
-    def contents(self, contents: Contents) -> None:
-        self._contents = contents
 
     @on_own_device
     def learn_base(self, x: Any, labels: Any = None, captions: Any = None, keep_classes: bool = True) -> Self:
@@ -106,13 +73,32 @@ class Classifier:
         return self._changed()
 
     @on_own_device
-    def teach(self, x: Any, labels: Any = None, captions: Any = None, groups: Any = None) -> Self:
+    def teach(
+        self,
+        x: Any,
+        labels: Any = None,
+        captions: Any = None,
+        groups: Any = None,
+        *,
+        frame_folders: bool = False,
+        annotations: str | os.PathLike[str] | None = None,
+    ) -> Self:
         """Add examples of new or known classes. One that the model already has gets its new label.
 
         Args:
             captions: A text, a list of texts or None for each example.
             groups: A value for each example, equal for those that show the same thing.
+            frame_folders: Whether each folder of numbered frames below the folder `x` is one clip.
+            annotations: A table of labelled time ranges, whose videos lie in the folder `x`.
         """
+        if frame_folders or annotations:
+            if labels is not None or not isinstance(x, str | os.PathLike):
+                raise InputError(
+                    "With frame_folders or annotations, give a folder. In a list, use fewforge.clip(path)."
+                )
+            x = read_labelled(
+                Path(x), self.contents.all_classes, frame_folders, Path(annotations) if annotations else None
+            )
         rows, descriptions = read_lesson(self.contents, self.method, x, labels, captions, groups, is_base=False)
         if rows:
             self.contents.examples = updated(self.contents.examples, rows)
@@ -239,6 +225,29 @@ class Classifier:
         predictor = self._predictor()
         return torch.cat([predictor.familiar(part) for part in self.transform(x).split(ROWS_PER_PASS)]).numpy()
 
+    @on_own_device
+    def timeline(
+        self,
+        video: Any,
+        window: float,
+        step: float | None = None,
+        reject: bool = True,
+        min_probability: float = 0.0,
+        thresholds: Mapping[Label, float] | None = None,
+    ) -> list[Segment]:
+        """A video or a folder of frames as merged time ranges, each with `start`, `end`, `label` and `probability`.
+
+        A `window` lasts about as many seconds as the taught clips. One starts every `step` seconds, by default every
+        quarter of a window. The other arguments are those of `predict`.
+        """
+        predictor, step = self._predictor(), timeline_step(window, step)
+        with opened_inputs(video) as (inputs, _):
+            if len(inputs) != 1 or not isinstance(one := inputs[0], Path | Item) or as_item(one).span:
+                raise InputError("A timeline is of one whole video. Give its path, its bytes or the open file.")
+            windows = read_windows(self.network, clip(as_item(one).path), window, step, with_cuts=True)
+            rule = Rule(reject, min_probability, thresholds or {})
+            return list(segments(predictor, self.classes_.tolist(), windows, rule))
+
     def suggest(self, x: Any, count: int = 20) -> list[int]:
         """The indices of up to `count` files that are most worth labelling next. Taught files are left out."""
         pool = self.pool(count)
@@ -276,6 +285,8 @@ class Classifier:
     def transform(self, x: Any, cache: bool = False) -> Tensor:
         """(N, D) features. With `cache`, those of files are looked up in the feature cache, and kept there."""
         with opened_inputs(x) as (inputs, lasting):
+            if not (isinstance(inputs, Tensor) or self.contents.encoders.opened or self.contents.encoders.views):
+                self.contents.encoders.choose_for(inputs)
             features = (
                 inputs
                 if isinstance(inputs, Tensor)
@@ -307,7 +318,7 @@ class Classifier:
         with using_device(device):
             name = backbone_name(backbone)
             contents, method, seed = read_model(Path(path))
-            if name not in (None, contents.encoders.backbone):
+            if name is not None:
                 contents.encoders.change_backbone(name)
         model = cls(contents.encoders.backbone, method, seed, device=device)
         model.contents = contents
@@ -321,60 +332,6 @@ class Classifier:
         if head is not None:
             model._predictor().head = head
         return model
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {"backbone": self.backbone, "method": self.method, "seed": self.seed, "device": self.device}
-
-    def set_params(self, **params: Any) -> Self:
-        """Change settings. A model that has features keeps its backbone, but one without a backbone may get one."""
-        if unknown := params.keys() - self.get_params().keys():
-            raise InputError(f"Classifier has no setting {name_some(unknown)}.")
-        if self._contents is None:
-            vars(self).update(params)
-            return self
-        with using_device(params.get("device", self.device)):
-            changed = params.get("backbone", self.backbone) != self.backbone
-            if changed and (name := backbone_name(params["backbone"])) != self.contents.encoders.backbone:
-                self.contents.encoders.change_backbone(name)
-            if "device" in params and (opened := self.contents.encoders.opened):
-                self.contents.encoders.opened = _moved(opened, best_device())
-        if params.keys() & {"method", "seed"}:
-            self._learned = None
-        vars(self).update(params)
-        return self._changed() if params.keys() - {"device"} else self
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds no pretrained weights and no rehearsal, which both come back on need."""
-        if self._contents is None:
-            return dict(vars(self))
-        encoders = self.contents.encoders
-        if encoders.recipe and not needs_trained_network(encoders.recipe):
-            encoders = replace(encoders, opened=None)
-        return vars(self) | {"_contents": replace(self.contents, encoders=encoders), "_learned": None}
-
-    def __sklearn_clone__(self) -> Self:
-        """A copy without the examples. Base classes stay, as in `fit`."""
-        twin = type(self)(**self.get_params())
-        if self._contents is not None:
-            twin.contents, twin._learned = self._untaught(), self._learned
-        return twin
-
-    def __sklearn_tags__(self) -> Any:
-        from fewforge.model.scikit_learn import tags
-
-        return tags()
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return bool(self.contents.classes)
-
-    @on_own_device
-    def _untaught(self) -> Contents:
-        """What stays when the model starts afresh."""
-        contents = self.contents
-        is_bound = contents.base is not None or contents.encoders.trained_networks
-        encoders = replace(contents.encoders) if is_bound else Encoders(contents.encoders.backbone)
-        kept = {"encoders": encoders, "generators": dict(contents.generators)}
-        return replace(contents, examples=None, descriptions={}, predictor=None, **kept)  # type: ignore[arg-type]
 
     def _edited(self, change: Callable[[FeatureSet | None], FeatureSet | None]) -> Self:
         """Change the examples and the base rows alike. What was learned from unchanged base rows stays."""
@@ -392,7 +349,7 @@ class Classifier:
                 return self._of_own_width(inputs), [bytes_digest(row.tobytes()) for row in inputs.numpy()], False
             encoded = all_or_name(extract(self.network, inputs, cache=lasting))
         features = self._of_own_width(torch.stack([one.features for one in encoded]))
-        return features, [one.digest for one in encoded], all(isinstance(one, Path) for one in inputs)
+        return features, [one.digest for one in encoded], all(isinstance(one, Path | Item) for one in inputs)
 
     def _of_own_width(self, features: Tensor) -> Tensor:
         if (width := self.contents.encoders.width) not in (0, features.shape[1]):
@@ -401,43 +358,3 @@ class Classifier:
                 f"Rows of width {features.shape[1]} come from another backbone than the model's."
             )
         return features
-
-    def _changed(self) -> Self:
-        self.contents.predictor = None
-        self.backbone = self.backbone or self.contents.encoders.backbone  # A feature file may have named one.
-        return self
-
-    def _learn(self) -> Method:
-        method = make_method(self.method, self.contents.generators, self.seed, **self.contents.method_settings)
-        if self.contents.base is not None:
-            method.learn_base(self.contents.as_taught(self.contents.base))
-        return method
-
-    def _predictor(self) -> Predictor:
-        self.contents.predictor = self.contents.predictor or self._fit()
-        return self.contents.predictor
-
-    @on_own_device
-    def _fit(self) -> Predictor:
-        contents = self.contents
-        if not (classes := contents.classes):
-            from fewforge.model.scikit_learn import NotFittedError
-
-            raise NotFittedError("The model has no classes yet. Call `teach` first.")
-        self._learned = self._learned or self._learn()
-        seen, shots = (rows and contents.as_taught(rows) for rows in contents.answerable())
-        views, names = contents.encoders.views, {}
-        if sum(len(rows.classes) for rows in (seen, shots) if rows) < len(classes):
-            names = name_vectors(views, classes, contents.descriptions, needed=classes)
-        elif not is_published(self.method):
-            names = name_vectors(views, classes, contents.descriptions)
-        return Predictor.fit(self._learned, shots, seen, classes, views, names)
-
-
-def _moved(backbone: Backbone, device: torch.device) -> Backbone:
-    """A copy whose weights load on that device when they are next needed."""
-    backbone = copy(backbone)
-    backbone.encoders = list(map(copy, backbone.encoders))
-    for encoder in backbone.encoders:
-        vars(encoder).pop("network", None)
-    return backbone.to(device)

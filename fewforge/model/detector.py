@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fewforge.features import FeatureSet
-from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.defaults import Defaults, defaults_for
 from fewforge.methods.auto.regression import Kernel
 from fewforge.methods.auto.space import Space
 from fewforge.methods.auto.tuning import RIDGE, SHARPNESS
@@ -53,10 +53,6 @@ class Detector:
     def width(self) -> int:
         return len(self.space.gains)
 
-    def __call__(self, features: Tensor) -> Tensor:
-        """(N, D) to (N,), false for "none of these"."""
-        return self.margins(features) >= 0
-
     def margins(self, features: Tensor) -> Tensor:
         """(N,) how far inside the threshold each row lies, in standard deviations."""
         explained = (KERNEL(self.space(features), self.points) @ self.whitening.T).square().sum(1)
@@ -65,7 +61,7 @@ class Detector:
     @classmethod
     def fit(cls, examples: FeatureSet, groups: Tensor, defaults: Defaults | None = None) -> Self:
         """The threshold comes from the variances that the examples get when their (N,) groups are held out."""
-        defaults, kept = defaults or Defaults(), examples.thinned_rows(MOST_POINTS)
+        defaults, kept = defaults or defaults_for(examples.views), examples.thinned_rows(MOST_POINTS)
         space = plain_space(examples, defaults)
         points, groups = space(examples.features[kept]), groups[kept]
         gram = KERNEL.penalised(points).double()

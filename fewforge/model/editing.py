@@ -13,11 +13,13 @@ from torch import Tensor
 
 from fewforge.errors import InputError, name_some
 from fewforge.features import FeatureSet, Label
+from fewforge.media.digests import media_digest
+from fewforge.media.folders import Item
 from fewforge.model.contents import Contents
 from fewforge.model.examples import merged
 from fewforge.model.labels import as_known, one_spelling_each, plain_labels
 from fewforge.model.taught import Taught
-from fewforge.utils.files import DIGEST_LENGTH, file_digest
+from fewforge.utils.files import DIGEST_LENGTH
 
 SHORTEST_DIGEST = 8
 DIGEST_START = re.compile(f"[0-9a-fA-F]{{{SHORTEST_DIGEST},{DIGEST_LENGTH}}}")
@@ -25,16 +27,18 @@ DIGEST_START = re.compile(f"[0-9a-fA-F]{{{SHORTEST_DIGEST},{DIGEST_LENGTH}}}")
 
 def named_examples(contents: Contents, x: Any, identify: Callable[[Any], tuple[Tensor, list[str], bool]]) -> set[str]:
     """The digests of the examples in `x`. `identify` encodes those that no digest gives away, for `Taught.find`."""
-    given = [x] if isinstance(x, str | os.PathLike) else x
+    given = [x] if isinstance(x, str | os.PathLike | Item) else x
     digests, known = set(), contents.digests
     if isinstance(given, list | tuple):
         x = []
         for one in given:
             is_path = isinstance(one, str | os.PathLike)
-            if is_path and Path(one).is_file() and (digest := file_digest(Path(one))) in known:
+            if is_path and (Path(one).is_file() or Path(one).is_dir()) and (digest := media_digest(Path(one))) in known:
                 digests.add(digest)
             elif isinstance(one, str) and DIGEST_START.fullmatch(one) and not Path(one).exists():
                 digests.add(_whole_digest(contents, one))
+            elif is_path and Path(one).is_dir():
+                raise InputError(f"The model was not taught {one} as a folder of frames. Give one example at a time.")
             elif is_path and not Path(one).is_file():
                 raise InputError(f"{one} is neither a file nor a digest. `check --json` prints the digests.")
             else:

@@ -1,6 +1,7 @@
 """How a model turns files, captions and class names into vectors, and which stored vectors fit its own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy as shallow_copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,7 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewforge.backbones import DEFAULT_BACKBONE, DEFAULT_WIDTHS, FRAMES_PER_VIDEO, Backbone, needs_trained_network
+from fewforge.backbones import (
+    AUTO_BACKBONE,
+    FRAMES_PER_VIDEO,
+    Backbone,
+    default_backbone,
+    default_widths,
+    needs_trained_network,
+)
 from fewforge.backbones.extraction import extract_features
 from fewforge.errors import InputError
 from fewforge.features import HUB_NAME, FeatureSet, View, check_same_encoder, text_view, widths_of
@@ -32,6 +40,7 @@ class Encoders:
         probe: Some features of a fixed picture, by which a copy of the backbone can be recognised.
         is_bundled: Whether a saved model holds a copy of each network.
         origins: The name and revision of each network that a bundle has copied, by the revision of the copy.
+        is_undecided: Whether nobody has named the backbone and no rows have been taught, so that the first choose it.
     """
 
     backbone: str | None
@@ -42,6 +51,16 @@ class Encoders:
     opened: Backbone | None = field(default=None, repr=False)
     is_bundled: bool = False
     origins: dict[str, tuple[str, str]] = field(default_factory=dict)
+    is_undecided: bool = False
+
+    @classmethod
+    def named(cls, backbone: str | None) -> "Encoders":
+        return cls(default_backbone(()), is_undecided=True) if backbone == AUTO_BACKBONE else cls(backbone)
+
+    def choose_for(self, sources: Sequence[Any], labels: Sequence[Any] | None = None) -> None:
+        """Take the default that suits these files, if the backbone is still undecided."""
+        if self.is_undecided:
+            self._switch_to(default_backbone(sources, labels))
 
     @property
     def network(self) -> Backbone:
@@ -82,6 +101,14 @@ class Encoders:
 
     def take_on(self, rows: FeatureSet) -> None:
         """Let the first rows that a model learns from, or the first with a recipe, say how features are made."""
+        if self.is_undecided:
+            for name, widths in default_widths().items():
+                if rows.backbone == name or (not rows.backbone and rows.width in widths):
+                    self._switch_to(name)
+        self._take_on(rows)
+        self.is_undecided = False
+
+    def _take_on(self, rows: FeatureSet) -> None:
         if self.views and not (self.recipe is None and rows.recipe and rows.width == self.width):
             return
         if self.backbone is None and (
@@ -98,9 +125,7 @@ class Encoders:
                 self._follow_to(self.opened or Backbone(self.backbone))
             self.opened = self.opened if self.opened and self.opened.describe() == self.recipe else None
         # Bare rows may come from `transform`. Others must not start a download of the default networks.
-        elif (
-            self.backbone and not rows.backbone and (self.backbone != DEFAULT_BACKBONE or rows.width in DEFAULT_WIDTHS)
-        ):
+        elif self.backbone and not rows.backbone and rows.width in default_widths().get(self.backbone, [rows.width]):
             self.opened = None
             self.take_on_network()
 
@@ -123,13 +148,20 @@ class Encoders:
 
     def change_backbone(self, name: str | None) -> None:
         """Choose another backbone while there are no features. After that, only say where their networks are."""
+        if name == AUTO_BACKBONE:
+            if not self.views:
+                vars(self).update(vars(self.named(name)))
+            return
+        self.is_undecided = False
+        if name == self.backbone:
+            return
         if not self.views or self.backbone is None:
             self.backbone, self.opened = name, None
             if self.views and self.recipe and _revisions(self.network.describe()) != _revisions(self.recipe):
                 raise InputError(f"The model's features do not come from {name}. Give the backbone that made them.")
             if self.views:
                 self.take_on_network()
-        elif not (name and is_local(name) and self._move_to(Backbone(name))):
+        elif not (name and is_local(name) and self._use_copy(Backbone(name))):
             raise InputError(
                 f"The model's features come from {self.backbone}, and {name} is no copy of it. "
                 "To change the backbone, teach a new model."
@@ -165,6 +197,23 @@ class Encoders:
         if self.probe is None and self.opened and self.recipe and not needs_trained_network(self.recipe):
             self.probe = _probe(self.opened).tolist()
 
+    def move_to(self, device: torch.device) -> None:
+        """Use a copy of the backbone, whose weights load on that device when they are next needed."""
+        if self.opened:
+            self.opened = shallow_copy(self.opened)
+            self.opened.encoders = list(map(shallow_copy, self.opened.encoders))
+            for encoder in self.opened.encoders:
+                vars(encoder).pop("network", None)
+            self.opened.to(device)
+
+    def _switch_to(self, name: str) -> None:
+        """A model of names alone has views, but nothing yet that depends on them."""
+        if name != self.backbone:
+            had_views = bool(self.views)
+            self.backbone, self.recipe, self.views, self.probe, self.opened = name, None, (), None, None
+            if had_views:
+                self.take_on_network()
+
     def _follow_to(self, copy: Backbone) -> None:
         """Look for the recipe's networks where `copy` has them, as a feature file may come from another machine."""
         if self.recipe and _revisions(self.recipe) == [encoder.revision for encoder in copy.encoders]:
@@ -172,7 +221,7 @@ class Encoders:
             names = {entry["name"]: encoder.name for entry, encoder in pairs}
             vars(self).update(vars(self.renamed(lambda name: names.get(name, name))), opened=self.opened)
 
-    def _move_to(self, copy: Backbone) -> bool:
+    def _use_copy(self, copy: Backbone) -> bool:
         """Use `copy` from now on, if it gives the model's features."""
         old = {entry["name"]: entry["revision"] for entry in self.recipe["encoders"]} if self.recipe else {}
         if len(old) != len(copy.encoders):

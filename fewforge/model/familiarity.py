@@ -36,9 +36,9 @@ class Familiarity:
     def width(self) -> int:
         return len(self.columns)
 
-    def __call__(self, features: Tensor) -> Tensor:
-        """(N, D) to (N,), false for "none of these"."""
-        return (F.normalize(features[:, self.columns], dim=1) @ self.means.T >= self.threshold).any(1)
+    def margins(self, features: Tensor) -> Tensor:
+        """(N, D) to (N,), negative for "none of these"."""
+        return (F.normalize(features[:, self.columns], dim=1) @ self.means.T).amax(1) - self.threshold
 
     @classmethod
     def fit(cls, examples: FeatureSet, groups: Tensor) -> Self:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fewforge.features import FeatureSet, Label
 from fewforge.media.near_copies import hash_distances
-from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.defaults import Defaults, defaults_for
 from fewforge.methods.auto.space import squared_distances
 from fewforge.methods.look_alikes import LEAST_WIDTH, look_alike_groups
 from fewforge.model.plain_space import plain_space
@@ -72,7 +72,7 @@ class Evidence:
 
 def find_faults(rows: FeatureSet) -> list[Finding]:
     """Likely wrong labels, the likeliest first, then copies, then outliers. The rows must be `anonymous`."""
-    return findings_of(rows, gather_evidence(rows, Defaults()), Limits())
+    return findings_of(rows, gather_evidence(rows, defaults_for(rows.views)), Limits())
 
 
 def gather_evidence(rows: FeatureSet, defaults: Defaults) -> Evidence:

@@ -40,7 +40,7 @@ def opened_inputs(x: Any) -> Iterator[tuple[Tensor | list[Source], bool]]:
 
 def read_inputs(x: Any) -> Tensor | list[Any]:
     """(N, D) feature rows, or the paths, contents and images to encode. A lone path, image or row counts as one."""
-    if isinstance(x, str | os.PathLike | Image.Image) or _is_content(x):
+    if isinstance(x, str | os.PathLike | Image.Image | Item) or _is_content(x):
         x = [x]
     if isinstance(x, Tensor):
         x = _as_array(x)

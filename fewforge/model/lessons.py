@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fewforge.backbones.base import ClipEncoder
 from fewforge.backbones.encoding import Source
 from fewforge.backbones.extraction import all_or_name, extract, extract_copies, feature_set
 from fewforge.backbones.text import SENTENCE_ENCODER, encode_captions, text_revision
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet, Label, check_same_encoder, checked_column, text_view
-from fewforge.media.folders import ClassFolders, Item, check_no_shared_files, known_group
-from fewforge.media.videos import is_video
+from fewforge.media.folders import ClassFolders, check_no_shared_files, is_clip, known_group
 from fewforge.methods import stage_of
 from fewforge.model.contents import Contents
 from fewforge.model.examples import anonymous, digests_of, with_groups_per_class
@@ -45,7 +45,8 @@ def read_lesson(
         # A known class may have an empty folder, as when no suggested file was of that class.
         names = map(str, as_known(x.empty, contents.classes))
         empty = x.empty if is_base else [name for name in names if name not in map(str, contents.classes)]
-        if is_base or (empty and not encoders.reads_text()):
+        # Both defaults read text, and asking one would download it.
+        if is_base or (empty and not encoders.is_undecided and not encoders.reads_text()):
             replace(x, empty=empty).check_filled()
         descriptions = dict.fromkeys(empty, "")
         descriptions.update(x.descriptions.items())
@@ -55,7 +56,7 @@ def read_lesson(
         labels, captions = [item.label for item in x.items], [item.captions for item in x.items]
         x = x.items
     if isinstance(x, FeatureSet):
-        rows, descriptions = with_groups_per_class(check_labelled(x)), x.descriptions
+        rows, descriptions = with_groups_per_class(_without_test_rows(check_labelled(x))), x.descriptions
     elif labels is None:
         raise InputError(
             "Give a label for each example, or give a folder that holds one sub-folder per class. "
@@ -87,7 +88,10 @@ def _encoded(contents: Contents, x: Any, labels: list[Label], groups: Any, with_
         if isinstance(inputs, Tensor):
             own = [name or bytes_digest(row.tobytes()) for name, row in zip(names, inputs.numpy(), strict=True)]
             return FeatureSet.from_arrays(inputs, labels, groups=own if any(names) else None)
+        contents.encoders.choose_for(inputs, labels)
         network = contents.encoders.network
+        if any(isinstance(encoder, ClipEncoder) for encoder in network.encoders):
+            _tell_of_stills(inputs)
         encoded = all_or_name(extract(network, inputs, cache=lasting))
         digests = [one.digest for one in encoded]
         _check_one_label_each(digests, labels)
@@ -96,6 +100,24 @@ def _encoded(contents: Contents, x: Any, labels: list[Label], groups: Any, with_
         if with_copies and _takes_copies(contents, inputs, set(digests)):
             rows = replace(rows, copies=extract_copies(network, inputs, cache=lasting))
         return rows
+
+
+def _tell_of_stills(sources: Sequence[Source]) -> None:
+    if stills := sum(not is_clip(source) for source in sources):
+        log.warning(
+            "The backbone is for video, so each still (%d) counts as a clip in which nothing moves. "
+            "Give each class the kind of file that it will be asked about.",
+            stills,
+        )
+
+
+def _without_test_rows(rows: FeatureSet) -> FeatureSet:
+    if rows.test is None or not rows.test.any():
+        return rows
+    if rows.test.all():
+        raise InputError("All rows are marked as `test`, and those are never taught. Unmark the ones to learn from.")
+    log.warning("Left out, as the data set holds them out for testing: %d rows.", rows.test.sum())
+    return rows.take(torch.from_numpy(~rows.test).nonzero()[:, 0])
 
 
 def _group_names(groups: Any, count: int) -> list[str | None]:
@@ -127,7 +149,7 @@ def _takes_copies(contents: Contents, sources: Sequence[Source], digests: set[st
         return False
     if contents.examples and contents.examples.copies is None and not earlier <= digests:
         return False
-    return not any(is_video(source.path if isinstance(source, Item) else source) for source in sources)
+    return not any(map(is_clip, sources))
 
 
 def _captions_beside(rows: FeatureSet, descriptions: dict[Label, str], stand_in: bool) -> np.ndarray | None:

@@ -16,6 +16,7 @@ from fewforge.methods.auto.names import NameScores
 from fewforge.methods.auto.scores import KernelHead
 from fewforge.methods.auto.space import Space
 from fewforge.methods.base import CosineHead, LinearHead
+from fewforge.model.clip_familiarity import ClipFamiliarity
 from fewforge.model.detector import Detector
 from fewforge.model.estimate import HeldOut
 from fewforge.model.familiarity import Familiarity
@@ -26,7 +27,7 @@ from fewforge.utils.plugins import Plugin, Recorded
 # A file can name only these and classes that the user has named, so loading it runs no code from it.
 KINDS = {
     kind.__name__: kind
-    for kind in (CosineHead, LinearHead, KernelHead, Space, NameScores, Familiarity, Detector, HeldOut)
+    for kind in (CosineHead, LinearHead, KernelHead, Space, NameScores, Familiarity, ClipFamiliarity, Detector, HeldOut)
 }
 
 

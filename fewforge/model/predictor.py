@@ -1,18 +1,20 @@
 """Everything that a model needs to answer, and how it is fitted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from fewforge.errors import InputError
-from fewforge.features import FeatureSet, Label, View, joined
-from fewforge.methods.auto.defaults import Defaults
+from fewforge.features import FeatureSet, Label, View, joined, text_view
+from fewforge.methods.auto.defaults import Defaults, defaults_for
 from fewforge.methods.auto.names import NameScores
+from fewforge.methods.auto.scores import KernelHead
 from fewforge.methods.base import Head, Method
 from fewforge.methods.look_alikes import balanced_weights, look_alike_groups
+from fewforge.model.clip_familiarity import ClipFamiliarity
 from fewforge.model.cross_validation import ROWS_PER_PASS, assign_folds, best_scale, held_out_logits
 from fewforge.model.detector import Detector
 from fewforge.model.estimate import HeldOut
@@ -20,6 +22,8 @@ from fewforge.model.familiarity import Familiarity
 
 # The least cosine to a name that counts as known, where SigLIP misjudges known and unknown birds and flowers equally.
 NAMES_ALONE_THRESHOLD = 0.1
+# The same on J-HMDB's actions. X-CLIP's cosines to right and wrong names overlap far more, so this line is a weak one.
+NAMES_ALONE_THRESHOLD_BY_FAMILY = {"xclip": 0.185}
 
 
 @dataclass
@@ -33,14 +37,18 @@ class Predictor:
         familiarity: A detector if one class has examples, and None if none has.
         held_out: How the examples fared. None in a predictor that comes from format version 1.
         order: (C,) the column of each class in sorted order.
+        names_scale: () from the cosines to logits, for classes without examples.
+        names_threshold: () the least cosine to the name of such a class that counts as known.
     """
 
     head: Head | None
     scale: Tensor
     names: NameScores
-    familiarity: Familiarity | Detector | None
+    familiarity: Familiarity | ClipFamiliarity | Detector | None
     held_out: HeldOut | None
     order: Tensor
+    names_scale: Tensor = field(default_factory=lambda: torch.tensor(Defaults.names_alone_scale))
+    names_threshold: Tensor = field(default_factory=lambda: torch.tensor(NAMES_ALONE_THRESHOLD))
 
     @classmethod
     def fit(
@@ -57,6 +65,9 @@ class Predictor:
         nothing = torch.empty(0, dtype=torch.long)
         names = NameScores.of(views, name_vectors, classes)
         predictor = cls(None, torch.ones(()), names, None, HeldOut(nothing, nothing, nothing.float(), nothing), order)
+        family = found[1].family if (found := text_view(views)) else ""
+        predictor.names_scale = torch.tensor(defaults_for(views).names_alone_scale)
+        predictor.names_threshold = torch.tensor(NAMES_ALONE_THRESHOLD_BY_FAMILY.get(family, NAMES_ALONE_THRESHOLD))
         parts = [replace(part, name_vectors=name_vectors, known_views=tuple(views)) for part in (seen, shots) if part]
         if not parts:
             return predictor
@@ -71,10 +82,13 @@ class Predictor:
             predictor.familiarity = Detector.fit(examples, groups)
             return predictor
 
-        predictor.familiarity = Familiarity.fit(examples, groups)
         fold_of = assign_folds(examples, groups)
         logits = held_out_logits(method, shots, seen, fold_of)
         predictor.head = method.fit(shots, seen)
+        if defaults_for(views).motion and isinstance(predictor.head, KernelHead):
+            predictor.familiarity = ClipFamiliarity.fit(examples, groups, predictor.head)
+        else:
+            predictor.familiarity = Familiarity.fit(examples, groups)
         weights = balanced_weights(examples.labels, groups, fold_of >= 0)
         predictor.scale = best_scale(logits, examples.labels, weights, method.scale_deviation)
         for rows in (fold_of >= 0).nonzero()[:, 0].split(ROWS_PER_PASS):
@@ -97,19 +111,28 @@ class Predictor:
             return self.logits(features).double().softmax(1)
         if isinstance(self.familiarity, Detector):
             return self.familiarity.margins(features).double().sigmoid()[:, None]
-        return (Defaults.names_alone_scale * (self.names(features) - NAMES_ALONE_THRESHOLD)).double().sigmoid()
+        return (self.names_scale * (self.names(features) - self.names_threshold)).double().sigmoid()
 
     def familiar(self, features: Tensor) -> Tensor:
         """(N,) false for "none of these"."""
-        named = (self.names(features)[:, self.taught_classes :] >= NAMES_ALONE_THRESHOLD).any(1)
-        return named | self.familiarity(features) if self.familiarity else named
+        return self.margins(features) >= 0
+
+    def margins(self, features: Tensor) -> Tensor:
+        """(N,) how far each row lies inside the line of "none of these"."""
+        margins = self.names(features)[:, self.taught_classes :] - self.names_threshold
+        if isinstance(self.familiarity, ClipFamiliarity):
+            assert isinstance(self.head, KernelHead)
+            margins = torch.cat([margins, self.familiarity.margins(features, self.head)[:, None]], 1)
+        elif self.familiarity:
+            margins = torch.cat([margins, self.familiarity.margins(features)[:, None]], 1)
+        return margins.amax(1)
 
     def _with_named_classes(self, logits: Tensor, features: Tensor) -> Tensor:
         """The head's (N, E) logits to (N, C). Names decide between classes with and without examples."""
         logits, taught = self.scale * logits, self.taught_classes
         if taught == len(self.order):
             return logits
-        named = Defaults.names_alone_scale * self.names(features)
+        named = self.names_scale * self.names(features)
         return torch.cat([logits.log_softmax(1) + named[:, :taught].logsumexp(1, keepdim=True), named[:, taught:]], 1)
 
 

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from fewforge.backbones.extraction import all_or_name
 from fewforge.errors import InputError, name_some
-from fewforge.features import Label
+from fewforge.features import FeatureSet, Label
 from fewforge.media.folders import ClassFolders
 from fewforge.model.answers import Answer, answer_entries
 from fewforge.model.classifier import Classifier
-from fewforge.model.labelled import labelled_entries, labels_of, read_labelled
+from fewforge.model.labelled import labelled_entries, labels_of
 from fewforge.model.labels import as_known
 from fewforge.model.reading import Entry, Place, Reading
 from fewforge.model.rules import Rule
@@ -116,7 +116,7 @@ class Scorecard:
             "classes": self.by_class(),
             "confusion": {"labels": self.labels, "matrix": self.confusion.tolist()},
             "answered": self.by_min_probability(min_probabilities),
-            "wrong": [{"path": file.place.path, "label": file.label, "answer": file.answer} for file in self.wrong],
+            "wrong": [file.place.record() | {"label": file.label, "answer": file.answer} for file in self.wrong],
         }
 
     def _auroc(self) -> float | None:
@@ -130,12 +130,16 @@ class Scorecard:
         return _percent((hits[counts > 0] / counts[counts > 0]).sum(), (counts > 0).sum())
 
 
-def score_source(
-    model: Classifier, source: Path, rule: Rule, reading: Reading, nearest: Callable[[Tensor, Label], Sequence[Place]]
+def score_labelled(
+    model: Classifier,
+    labelled: FeatureSet | ClassFolders,
+    source: Path,
+    rule: Rule,
+    reading: Reading,
+    nearest: Callable[[Tensor, Label], Sequence[Place]],
 ) -> Scorecard:
-    """Score class folders or a feature file. `nearest` gives the examples of a class to show beside a mistake."""
+    """Score what was read from `source`. `nearest` gives the examples of a class to show beside a mistake."""
     classes, digests = model.classes_.tolist(), model.contents.digests
-    labelled = read_labelled(source, classes)
     if isinstance(labelled, ClassFolders) and labelled.empty:
         log.warning("These class folders are empty: %s", name_some(labelled.empty))
     if not (labels := as_known(labels_of(labelled), classes)):

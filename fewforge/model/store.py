@@ -63,6 +63,7 @@ def write_model(folder: Path, contents: Contents, method: Any, seed: int) -> Non
                 "method_settings": contents.method_settings,
                 "seed": seed,
                 "backbone": encoders.backbone,
+                "undecided": encoders.is_undecided and not is_bundle,
                 "networks": encoders.recipe,
                 "probe": encoders.probe,
                 "bundle": encoders.is_bundled,
@@ -170,6 +171,7 @@ def _read_contents(folder: Path, manifest: dict[str, Any], with_networks: bool) 
     encoders.text_encoder = text_encoder and (str(text_encoder[0]), text_encoder[1])
     encoders.probe = manifest["probe"] and [float(value) for value in manifest["probe"]]
     encoders.is_bundled = bool(manifest.get("bundle"))
+    encoders.is_undecided = bool(manifest.get("undecided"))
     encoders.origins = _origins(manifest)
     encoders = encoders.renamed(lambda name: found_name(name, folder, manifest["stamp"]))
     if with_networks and name and (recipe := encoders.recipe) and needs_trained_network(recipe):

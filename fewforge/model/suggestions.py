@@ -16,7 +16,7 @@ from torch import Tensor
 
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
-from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.defaults import defaults_for
 from fewforge.methods.auto.regression import Kernel
 from fewforge.methods.auto.scores import KernelHead
 from fewforge.methods.auto.space import Space
@@ -115,7 +115,7 @@ class Pool(Generic[T]):
         if isinstance(self.predictor.head, KernelHead):
             return self.predictor.head.space
         rows = FeatureSet(features, torch.zeros(len(features), dtype=torch.long), [""])
-        return plain_space(self.contents.as_taught(rows), Defaults())
+        return plain_space(self.contents.as_taught(rows), defaults_for(self.contents.encoders.views))
 
     def _keep(self, digest: str, candidate: Candidate[T]) -> None:
         self._kept[digest] = candidate

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.features import FeatureSet, Label
-from fewforge.methods.auto.defaults import Defaults
+from fewforge.methods.auto.defaults import defaults_for
 from fewforge.methods.auto.space import squared_distances
 from fewforge.model.contents import Contents
 from fewforge.model.examples import ROWS_PER_PASS, SAME_FILE
@@ -39,7 +39,7 @@ class Neighbours:
     """Looks up the nearest of some rows within one class."""
 
     def __init__(self, rows: FeatureSet) -> None:
-        self._space = plain_space(rows, Defaults())
+        self._space = plain_space(rows, defaults_for(rows.views))
         points = self._space(rows.features)
         self._classes = {label: (own, points[own]) for label, own in zip(rows.classes, rows.rows_by_class, strict=True)}
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fewforge.model.answers import DECIMALS, Answer
+from fewforge.model.reading import shown_span
 from fewforge.reports.tables import printable, spreadsheet_safe
 
 Writer = Callable[[dict[str, Any]], None]
@@ -38,7 +39,7 @@ def table_writer(classes: Sequence[Any], heading: str = "label") -> Writer:
     print(f"{heading:<{width}}  probability  file")
 
     def write(answer: dict[str, Any]) -> None:
-        span = f" [{answer['start']:g} to {answer['end']:g} s]" if "start" in answer else ""
+        span = shown_span(answer["start"], answer["end"]) if "start" in answer else ""
         label = WITHHELD[answer["reason"]] if "reason" in answer else answer["label"]
         print(printable(f"{label!s:<{width}}  {answer['probability']:11.1%}  {answer['path']}{span}"))
         for other in _others(answer, answer["label"]):

@@ -19,11 +19,11 @@ NOUNS = {
 def print_findings(checked: Checked) -> None:
     rows: dict[str, list[list[object]]] = {kind: [] for kind in NOUNS}
     for finding in checked.findings:
-        row: list[object] = [checked.places[finding.row].path, finding.label]
+        row: list[object] = [checked.places[finding.row].shown, finding.label]
         if finding.probability is not None:
             row += [finding.suggested, f"{finding.probability:.0%}"]
         if finding.original is not None:
-            row.append(checked.places[finding.original].path)
+            row.append(checked.places[finding.original].shown)
         rows[finding.kind].append(row)
     further = {"label": ["likelier", "chance that it is wrong"], "copy": ["copy of"], "outlier": []}
     for kind, own in rows.items():
@@ -42,4 +42,8 @@ def untested_notice(checked: Checked) -> str:
     if len(checked.rows.classes) < 2:
         return "With one class, no label can be found wrong."
     lone = [label for label, count in zip(checked.rows.classes, checked.rows.counts, strict=True) if count < 2]
-    return f"The labels of {name_some(lone)} cannot be checked, as each has one file." if lone else ""
+    rows = checked.rows
+    pairs = zip(rows.classes, rows.rows_by_class, strict=True)
+    grouped = [label for label, own in pairs if len(own) > 1 and len(rows.group_numbers[own].unique()) == 1]
+    causes = (lone, "each has one file"), (grouped, "the files of each come from one video or group")
+    return " ".join(f"The labels of {name_some(own)} cannot be checked, as {cause}." for own, cause in causes if own)

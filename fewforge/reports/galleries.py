@@ -30,11 +30,11 @@ MOST_CLASSES_IN_MATRIX = 60
 class Examples:
     """Those of a model's examples whose files lie in a folder. Without a folder there are none."""
 
-    def __init__(self, contents: Contents, folder: Path | None) -> None:
+    def __init__(self, contents: Contents, folder: Path | None, frame_folders: bool = False) -> None:
         self._places: list[Place] = []
         if folder is None or (rows := merged(contents.answerable())) is None:
             return
-        finder = Finder(folder)
+        finder = Finder(folder, frame_folders)
         digests = np.asarray(rows.digests).tolist()
         files = {row: file for row, digest in enumerate(digests) if (file := finder.find(digest))}
         if len(files) < len(rows):

@@ -15,7 +15,6 @@ from fewforge.backbones.cache import Cache
 from fewforge.backbones.encoding import batched
 from fewforge.errors import InputError
 from fewforge.media import thumbnails
-from fewforge.media.videos import is_video
 from fewforge.model.reading import Place
 from fewforge.reports.tables import Table, printable
 from fewforge.utils.files import written_whole
@@ -89,7 +88,7 @@ class Gallery:
         # A file that stands beside many cards is embedded once, as a style.
         compared = dict.fromkeys(place for card in cards for beside in card.beside for place in beside.places)
         pictures = _pictures([*(card.place for card in cards), *compared], cache)
-        clips = {place for place in pictures if place.span or is_video(place.file)}
+        clips = {place for place in pictures if place.is_clip}
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("fewforge.reports", "."),
             autoescape=True,

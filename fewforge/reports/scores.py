@@ -14,7 +14,7 @@ MOST_CLASSES_IN_TERMINAL, MOST_CONFUSIONS = 20, 30
 
 
 def print_scorecard(card: Scorecard, min_probabilities: Iterable[float]) -> None:
-    wrong = [[file.place.path, file.label, shown_label(file.answer)] for file in card.wrong]
+    wrong = [[file.place.shown, file.label, shown_label(file.answer)] for file in card.wrong]
     tables = [Table("wrong", "Wrong answers", ["file", "class", "answer"], wrong)] if wrong else []
     tables += [class_table(card), confusion_table(card, MOST_CLASSES_IN_TERMINAL, numbered=True)]
     for table in (*tables, answered_table(card, min_probabilities)):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fewforge.errors import InputError
-from fewforge.utils.files import file_digest
+from fewforge.media.digests import media_digest
 from fewforge.utils.folder_names import escaped, folder_name, shortened
 
 MARK_LENGTH = 8
@@ -58,7 +58,7 @@ class Sorter:
             (self.target / name).mkdir(exist_ok=True)
 
     def place(self, file: Path, name_of_folder: str) -> Path:
-        """Put a file into the folder of that name, and return where it lies."""
+        """Put a file, or a folder of frames, into the folder of that name, and return where it lies."""
         folder, names = self.target / name_of_folder, _names_for(file)
         for name in names:
             for own in (folder, *self._earlier.get(name, ())):
@@ -88,7 +88,12 @@ class Sorter:
         partial = place.with_name(f".{uuid.uuid4().hex}.partial")
         try:
             if self.link:
-                place.symlink_to(file.resolve())
+                place.symlink_to(file.resolve(), target_is_directory=file.is_dir())
+            elif file.is_dir():
+                partial.mkdir()
+                for own in filter(Path.is_file, file.iterdir()):
+                    shutil.copy2(own, partial)
+                partial.rename(place)  # It fails if anything has come to lie there.
             else:
                 shutil.copy2(file, partial)
                 place.touch(exist_ok=False)
@@ -96,17 +101,21 @@ class Sorter:
         except FileExistsError:
             return False
         finally:
+            if partial.is_dir():
+                shutil.rmtree(partial)
             partial.unlink(missing_ok=True)
         return True
 
 
 def _names_for(file: Path) -> list[str]:
     """Its own name, and then names that hold its digest, so that a later run finds them again."""
-    content = file_digest(file)
+    content, file = media_digest(file), file.resolve() if file.name in ("", "..") else file
     return [file.name, *(f"{shortened(file.stem)}.{mark}{file.suffix}" for mark in (content[:MARK_LENGTH], content))]
 
 
 def _same_content(place: Path, file: Path) -> bool:
+    if file.is_dir():
+        return place.is_dir() and media_digest(place) == media_digest(file)
     return place.is_file() and (place.samefile(file) or filecmp.cmp(place, file, shallow=False))
 
 

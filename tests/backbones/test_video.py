@@ -14,7 +14,7 @@ from fewforge import Classifier
 from fewforge.backbones import Backbone
 from fewforge.backbones.base import Encoder
 from fewforge.backbones.class_names import as_gerund, name_vectors
-from fewforge.backbones.encoding import encode, encode_frames, encode_windows
+from fewforge.backbones.encoding import encode, encode_windows
 from fewforge.backbones.extraction import extract, extract_features, extract_items
 from fewforge.backbones.motion import MOTION
 from fewforge.errors import InputError
@@ -176,7 +176,6 @@ def test_features_depend_on_time_and_not_on_the_file(backbone, tmp_path, decoded
         ),
     ]
     torch.testing.assert_close(extract_features(backbone, others), expected.expand(3, -1), atol=1e-4, rtol=0)
-    torch.testing.assert_close(encode_frames(backbone, read_frames(plain)), expected[0], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("kind", ["video default", "image network", "chunks"])

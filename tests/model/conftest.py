@@ -4,8 +4,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fewforge import backbones
+from fewforge.backbones.motion import MOTION
 from fewforge.media.synthetic import Kind, draw_frames
+from tests.backbones import tiny
+from tests.media.drawing import moving_patch, write_clip
 from tests.samples import encoded, write
+
+WAYS = {"up": (0, -1), "left": (-1, 0), "down": (0, 1), "rest": (0, 0)}
 
 
 @pytest.fixture
@@ -35,3 +41,26 @@ def tinted(tmp_path):
 def tinted_picture(colour, seed):
     noise = np.random.default_rng([seed, len(colour)]).integers(256, size=(16, 16, 3), dtype=np.uint8)
     return Image.blend(Image.fromarray(noise).resize((64, 64)), Image.new("RGB", (64, 64), colour), 0.5)
+
+
+@pytest.fixture(scope="session")
+def tiny_video(tmp_path_factory):
+    tiny.saved_xclip(folder := tmp_path_factory.mktemp("xclip"))
+    return f"{folder}+{MOTION}"
+
+
+@pytest.fixture
+def small_defaults(monkeypatch, pair, tiny_video):
+    monkeypatch.setattr(backbones, "DEFAULT_BACKBONE", pair)
+    monkeypatch.setattr(backbones, "DEFAULT_VIDEO_BACKBONE", tiny_video)
+
+
+@pytest.fixture(scope="session")
+def actions(tmp_path_factory):
+    """Three clips each of a patch that moves up, and of one that moves left. Both classes have the same scenes."""
+    root = tmp_path_factory.mktemp("actions")
+    for name in ("up", "left"):
+        (root / name).mkdir()
+        for seed in range(3):
+            write_clip(root / name / f"{seed}.mp4", moving_patch(WAYS[name], 10, seed), qp="0")
+    return root
