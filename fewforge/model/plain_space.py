@@ -10,6 +10,10 @@ from fewforge.methods.auto.defaults import Defaults
 from fewforge.methods.auto.space import ROWS_FOR_STATISTICS, Space, mean_distances, unit_views
 from fewforge.methods.auto.tuning import prior_view_weights
 
+# Where clips all look alike, `auto` gives nearly all weight to motion unless it trusts the names. Without labels,
+# nothing says whether a stray differs in motion or in appearance, so the weights go half of that way.
+TRUST = 0.5
+
 
 def plain_space(rows: FeatureSet, defaults: Defaults) -> Space:
     """The views weighted as `auto` usually weighs them. The mean squared distance between the rows is 1.
@@ -19,7 +23,7 @@ def plain_space(rows: FeatureSet, defaults: Defaults) -> Space:
     """
     spreads = mean_distances(unit_views(rows.thinned(ROWS_FOR_STATISTICS).features, widths_of(rows.views)))
     names = [view.name for view in rows.views]
-    return Space.of_views(rows, prior_view_weights(names, spreads, replace(defaults, spread_power=1.0), trust=1.0))
+    return Space.of_views(rows, prior_view_weights(names, spreads, replace(defaults, spread_power=1.0), TRUST))
 
 
 def usual_distance(space: Space, rows: FeatureSet, defaults: Defaults) -> Tensor:
