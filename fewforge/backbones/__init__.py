@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fewforge.backbones import own
 from fewforge.backbones.base import Encoder
 from fewforge.backbones.clips import C3D, TORCHVISION_MODELS, TorchvisionEncoder
 from fewforge.backbones.families import check_image_family
 from fewforge.backbones.hub import fetch
 from fewforge.backbones.images import TransformersEncoder
 from fewforge.backbones.motion import MOTION, MotionEncoder
+from fewforge.backbones.own import backbone_name, own_encoder
 from fewforge.backbones.pretrained import Pretrained
 from fewforge.backbones.timm_models import TimmEncoder
 from fewforge.backbones.trained import TrainedEncoder
@@ -75,12 +75,12 @@ def default_widths() -> dict[str, tuple[int, int]]:
 
 
 def named_or_default(name: str | None, sources: Sequence[Any]) -> str:
-    return default_backbone(sources) if name in (None, AUTO_BACKBONE) else own.backbone_name(name)
+    return default_backbone(sources) if name in (None, AUTO_BACKBONE) else backbone_name(name)
 
 
 def open_encoder(name: str, revision: str | None = None) -> Encoder:
-    if encoder := own.own_encoder(name):
-        return encoder
+    if own := own_encoder(name):
+        return own
     architecture, _, checkpoint = name.partition(":")
     if architecture == "c3d":
         return C3D(checkpoint)
@@ -191,8 +191,8 @@ def _follow(entry: dict[str, Any], trained_file: Path | None) -> Encoder:
     if trained_file:
         encoder: Encoder = TrainedEncoder(trained_file)
     else:
-        plugged_in = own.own_encoder(entry["name"], entry.get("variant", {}).get("plugin"))
-        encoder = plugged_in or open_encoder(entry["name"], entry["revision"])
+        own = own_encoder(entry["name"], entry.get("variant", {}).get("plugin"))
+        encoder = own or open_encoder(entry["name"], entry["revision"])
     if not trained_file and encoder.revision != entry["revision"]:
         raise InputError(f"{entry['name']} has changed since the model was taught. Restore it, or teach again.")
     encoder.follow(entry.get("variant", {}))

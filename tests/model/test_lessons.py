@@ -111,6 +111,7 @@ def test_a_model_from_a_trained_encoders_feature_file_carries_it_and_the_frames(
 
 
 def test_only_teach_makes_copies_and_only_of_few_pictures(run, shapes, encoder, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEWFORGE_CACHE", str(tmp_path / "cache"))  # Other tests have encoded the same pictures.
     decoded, read_image = [], pieces.read_image
     monkeypatch.setattr(pieces, "read_image", lambda *arguments: decoded.append(1) or read_image(*arguments))
     run("extract", shapes, "--out", tmp_path / "rows.npz", "--backbone", encoder)
