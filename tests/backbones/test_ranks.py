@@ -45,11 +45,12 @@ torch.distributed.destroy_process_group()
 
 
 def cached_count(folder):
+    """Each file has two entries: its features, and a link to them from its content."""
     count = 0
     for path in folder.glob("*.sqlite"):
         with closing(sqlite3.connect(path)) as database:
             count += database.execute("SELECT count(*) FROM results").fetchone()[0]
-    return count
+    return count / 2
 
 
 def on_two_nodes(words, folder):
