@@ -13,11 +13,13 @@ from fewforge import Classifier, backbones
 from fewforge.backbones.motion import MOTION
 from fewforge.features import FeatureSet
 from fewforge.media.synthetic import draw_clips, draw_images, kinds, write_video
+from lightning_modules.checkpoints import read_checkpoint
 from tests import samples
 from tests.backbones import tiny
 from tests.media.drawing import moving_patch, write_frames
 
 PAGES = [samples.ROOT / "README.md", *sorted(samples.ROOT.glob("docs/*.md"))]
+TESTED_APART = ("shipping.md",)
 NEED_THE_NETWORK = ("download", "dashboard")
 
 
@@ -87,7 +89,9 @@ def run_line(line, run, backbone, capsys):
         run(*words[2:], *small)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page) and page.name not in TESTED_APART], ids=lambda page: page.name
+)
 def test_what_a_page_shows_runs(page, workspace, run, capsys):
     if page.name == "labelling.md":  # The pictures of the demo's last step.
         draw_images(Path("runs/demo/data/examples"), kinds(72)[68:], each=3, seed=1, captions=False)
@@ -109,8 +113,13 @@ def test_what_a_page_shows_runs(page, workspace, run, capsys):
         )
         assert len(list(Path("sorted").glob("*/*.png"))) == len(list(Path("inspected").glob("*/*.png"))) == 40
         assert len(list(Path().glob("*.html"))) == 4
-    if page.name == "methods.md":
-        assert {"jitter", "gaussian"} < {row["method"] for row in samples.results_of(Path("runs/clips"))}
+    if page.name == "extending.md":
+        assert {"jitter", "gaussian"} < {row["method"] for row in samples.results_of(Path("runs/own"))}
+        assert "medians" in {row["method"] for row in samples.results_of(Path("runs/own/earlier/version_0"))}
+    if page.name == "lightning.md":
+        assert len(Path("my_gan.py").read_text().splitlines() + Path("my_gan.yaml").read_text().splitlines()) < 30
+        assert "train/mean_gap" in Path("runs/my-gan/protogan/logs/version_0/metrics.csv").read_text()
+        assert "critic.layers.4.weight" in read_checkpoint(Path("runs/my-gan/protogan/last.ckpt"))["state_dict"]
 
 
 def test_a_researchers_own_data_set_runs_as_the_page_shows(workspace, run, capsys):

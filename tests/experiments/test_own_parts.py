@@ -157,6 +157,13 @@ def test_a_faulty_generator_is_named_in_one_line_before_any_training(run, pipeli
     assert cause in message and len(message.splitlines()) == 1
 
 
+def test_an_overlay_may_give_its_rows_under_model(run, pipeline, out):
+    row = {"method": "mine", "generator": {"class_path": path_of(Copies), "init_args": {"factor": 0.9}}}
+    overlay = samples.write(out.parent / "rows.yaml", json.dumps({"classifier": {"model": {"methods+": [row]}}}))
+    run(*pipeline(out, "--config", overlay))
+    assert [row["method"] for row in results_of(out)] == ["image-only", "mine"]
+
+
 def test_a_backbone_is_known_by_its_weights_arguments_and_code(pictures, tmp_path, new_process):
     files = sorted(pictures.glob("*/000.png"))[:2]
     model = Classifier(Colours(2)).teach(files, ["a", "b"])
