@@ -19,7 +19,7 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 def upgraded(checkpoint: dict[str, Any], position: int) -> dict[str, Any]:
-    """The run at `position`. The encoder's and the tcGAN's layers have not changed."""
+    """The run at `position`. The encoder's layers have not changed."""
     weights = checkpoint["state_dict"]
     convert: Callable[[Weights], Weights]
     optimized: list[tuple[str, ...]]
@@ -29,6 +29,8 @@ def upgraded(checkpoint: dict[str, Any], position: int) -> dict[str, Any]:
         convert, optimized = partial(_one_run, position=position), [("gan.generator.", "gan.decoder."), ("critic.",)]
     elif "generator.unwhitening" in weights:
         convert, optimized = _members, [("generator.first.", "generator.last.")]
+    elif "exported.text_mean" in weights:
+        convert, optimized = _contiguous, [("generator.",), ("discriminator.",)]
     else:
         return dict(checkpoint)
     optimizers = [
@@ -70,6 +72,11 @@ def arguments(checkpoint: dict[str, Any], path: Path, given: dict[str, Any]) -> 
 
 def _one_run(weights: Weights, position: int) -> Weights:
     return {CRITIC_NAMES.get(name, name): tensor.clone() for name, tensor in of_one_run(weights, position).items()}
+
+
+def _contiguous(weights: Weights) -> Weights:
+    """The tcGAN's convolutions had another memory layout, and a fused Adam needs its moments in that of the weights."""
+    return {name: tensor.contiguous() for name, tensor in weights.items()}
 
 
 def _members(weights: Weights) -> Weights:

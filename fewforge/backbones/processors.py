@@ -49,7 +49,7 @@ class Processor:
 
 
 def read_processor(model: Pretrained) -> Processor:
-    family = model.config["model_type"]
+    family = model.config.get("model_type", "")
     if not (saved := model.video_processor if family in VIDEO_FAMILIES else model.image_processor):
         raise InputError(
             f"{model.name} does not say how its pixels are prepared: it has no preprocessor_config.json. "

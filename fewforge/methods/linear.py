@@ -93,11 +93,12 @@ class Linear(Method):
     def fit_many(cls, jobs: Sequence[tuple[Self, FeatureSet, FeatureSet | None]]) -> list[Head]:
         heads: list[Head] = []
         stack: list[Problem] = []
-        for number, (method, shots, seen) in enumerate(jobs, 1):
-            stack.append(method.problem(shots, seen))
-            if number == len(jobs) or sum(problem.features.numel() for problem in stack) > VALUES_PER_STACK:
-                heads += method.solve(stack)
-                stack = []
+        for method, shots, seen in jobs:
+            problem, values = method.problem(shots, seen), sum(one.features.numel() for one in stack)
+            if stack and (values > VALUES_PER_STACK or problem.classes != stack[0].classes):
+                heads, stack = heads + method.solve(stack), []
+            stack.append(problem)
+        heads += jobs[-1][0].solve(stack) if jobs else []
         return [method.adjusted(head, shots, seen) for head, (method, shots, seen) in zip(heads, jobs, strict=True)]
 
     def adjusted(self, head: Head, shots: FeatureSet, seen: FeatureSet | None) -> Head:

@@ -23,8 +23,7 @@ def convolutional_generator(width: int, condition_width: int, noise_width: int) 
         bound = (6 / (4 * channels)) ** 0.5  # He's rule, for the 2 x 2 inputs that reach each output.
         nn.init.uniform_(upsampling.weight, -bound, bound)
         layers += [upsampling, nn.LeakyReLU(LEAK)]
-    generator = ConditionalGenerator(*layers, nn.Flatten(), nn.Linear(16 * 8 * 8, width))
-    return generator.to(memory_format=torch.channels_last)
+    return ConditionalGenerator(*layers, nn.Flatten(), nn.Linear(16 * 8 * 8, width))
 
 
 class CaptionToFeature(nn.Module):

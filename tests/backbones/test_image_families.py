@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 
 from fewforge import Classifier
 from fewforge.backbones import Backbone
-from fewforge.backbones.families import IMAGE_FAMILIES, SENTENCE_FAMILIES
+from fewforge.backbones.families import IMAGE_FAMILIES, VIDEO_FAMILIES, SENTENCE_FAMILIES
 from fewforge.backbones.pretrained import Pretrained
 from fewforge.backbones.processors import DEFAULTS, read_processor
 from fewforge.errors import InputError
@@ -140,7 +140,7 @@ def test_weights_in_several_files(tmp_path):
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        *((name, {}) for name in DEFAULTS),
+        *((name, {}) for name in DEFAULTS if name not in VIDEO_FAMILIES.values()),
         ("ViT", {"do_normalize": False}),
         ("ViT", {"do_rescale": False, "image_mean": [120, 110, 100], "image_std": [60, 50, 70]}),
         ("ViT", {"rescale_factor": 1 / 127.5, "image_mean": 1.0, "image_std": 2.0}),

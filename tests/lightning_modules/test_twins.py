@@ -101,10 +101,10 @@ def test_linear_fits_side_by_side_equal_the_classifier_module(balanced):
     method = Linear(balanced=balanced, schedule={"epochs": 6, "batch_size": 32, "learning_rate": 0.01})
     method.device, method.dtype = torch.device("cpu"), torch.float32
     seen, shots = (samples.clip_features(classes=4, sources=size).take(torch.arange(7, 12 * size)) for size in (6, 3))
-    jobs = [(method, shots, seen), (method, seen, seen)]
+    jobs = [(method, shots, seen), (method, seen, seen), (method, seen, None)]
     for job, head in zip(jobs, method.fit_many(jobs), strict=True):
         task = FinalTask(method.problem(*job[1:]), batch_size=32)
-        module = fitted(FewShotClassifier(32, 8, learning_rate=0.01), task, max_epochs=6)
+        module = fitted(FewShotClassifier(32, len(head.bias), learning_rate=0.01), task, max_epochs=6)
         torch.testing.assert_close(head.scores(seen.features), module(seen.features), atol=2e-3, rtol=0)
 
 
