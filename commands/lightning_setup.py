@@ -56,6 +56,7 @@ def quieten_lightning() -> None:
         "Experiment logs directory",
         "There is a wandb run already in progress",
         "predict returned None",
+        "torch.distributed.nn.functional.* is deprecated",  # What replaces it is private.
     ):
         warnings.filterwarnings("ignore", message)
     warnings.filterwarnings("ignore", "(?s).*(JsonargparseDeprecationWarning|will be removed in v5)")

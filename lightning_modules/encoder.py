@@ -1,5 +1,6 @@
 """Encoder pretraining on base classes (Multimodal Prototypical Networks, Sections 3.2 and 4.2)."""
 
+from contextlib import nullcontext
 from typing import Any, Literal
 
 import torch
@@ -18,6 +19,8 @@ from lightning_modules.metrics import Accuracy, OneShotAccuracy
 
 CAPTION_TEMPERATURE = 0.1
 HALVING_EPOCH = 20
+# Up to this size, a strided convolution meets a single pixel. In bfloat16, oneDNN then leaves its gradient unset.
+LARGEST_TINY_SIZE = 16
 
 
 class EncoderPretraining(Stage):
@@ -93,7 +96,9 @@ class EncoderPretraining(Stage):
             )
             if settings["colour_jitter"]:
                 images = jitter_colours(images, settings["colour_jitter"])
-        embeddings = self(images.to(self.dtype))
+        is_tiny = settings["image_size"] <= LARGEST_TINY_SIZE
+        with torch.autocast(self.device.type, enabled=False) if is_tiny else nullcontext():
+            embeddings = self(images.to(self.dtype))
         logits = self.class_head(embeddings).float()
         loss = F.cross_entropy(logits, labels, label_smoothing=settings["label_smoothing"])
         if self.caption_head is not None:

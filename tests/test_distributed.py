@@ -7,9 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import torch
 from pytorch_lightning import Callback
+from pytorch_lightning.plugins import MixedPrecision
+from pytorch_lightning.trainer.connectors.accelerator_connector import _AcceleratorConnector
 
 from fewforge.features import FeatureSet
 from tests import samples
@@ -121,19 +122,14 @@ def test_extraction_on_two_processes(run, pictures, encoder, tmp_path):
     torch.testing.assert_close(one.features, two.features, atol=0.02, rtol=0.02)
 
 
-@pytest.mark.parametrize("precision", ["bf16-mixed", "32-true", "fp16 with a scaler"])
-def test_every_stage_trains_in_each_precision(run, pictures, clip_features, tmp_path, precision, monkeypatch):
-    keys = [f"--trainer.precision={precision}"]
-    if "scaler" in precision:  # Lightning would turn 16-mixed into bf16 on a CPU, and never reach the gradient scaler.
-        from pytorch_lightning.plugins import MixedPrecision
-        from pytorch_lightning.trainer.connectors.accelerator_connector import _AcceleratorConnector
-
-        keys = ["--trainer.accelerator=cpu"]
-        monkeypatch.setattr(
-            _AcceleratorConnector,
-            "_check_and_init_precision",
-            lambda _: MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 256)),
-        )
+def test_every_stage_trains_in_fp16_with_a_gradient_scaler(run, pictures, clip_features, tmp_path, monkeypatch):
+    """Lightning would turn 16-mixed into bf16 on a CPU, and never reach the scaler. `make gpu` covers the others."""
+    keys = ["--trainer.accelerator=cpu"]
+    monkeypatch.setattr(
+        _AcceleratorConnector,
+        "_check_and_init_precision",
+        lambda _: MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 256)),
+    )
     run(*image_pipeline(pictures, tmp_path / "images", *keys))
     run(*video_pipeline(clip_features, tmp_path / "videos", *keys, "--runs=1"))
     assert results_of(tmp_path / "images")[-1]["top1"] > 60

@@ -9,7 +9,7 @@ import numpy as np
 from fewforge import Classifier
 from tests import samples
 from tests.model.test_onnx import assert_answers_alike, in_float32  # noqa: F401
-from tests.test_docs import blocks, workspace  # noqa: F401
+from tests.test_docs import blocks, tiny_xclip, workspace  # noqa: F401
 
 
 def test_the_page_ships_a_model(workspace, run):  # noqa: F811

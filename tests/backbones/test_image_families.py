@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 
 from fewforge import Classifier
 from fewforge.backbones import Backbone
-from fewforge.backbones.families import IMAGE_FAMILIES, VIDEO_FAMILIES, SENTENCE_FAMILIES
+from fewforge.backbones.families import IMAGE_FAMILIES, SENTENCE_FAMILIES, VIDEO_FAMILIES
 from fewforge.backbones.pretrained import Pretrained
 from fewforge.backbones.processors import DEFAULTS, read_processor
 from fewforge.errors import InputError

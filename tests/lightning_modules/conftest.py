@@ -1,10 +1,12 @@
 """Each module at a small size, with rows for it as a researcher's own data set would give them."""
 
+import multiprocessing
 from dataclasses import dataclass
 
 import pytest
 import torch
 from pytorch_lightning import Trainer
+from pytorch_lightning.strategies import DDPStrategy
 from torch.utils.data import DataLoader
 
 from commands.lightning_setup import quieten_lightning
@@ -31,8 +33,8 @@ class Case:
         return self.kind(**self.settings | settings)
 
     def loader(self, first_class=0, shuffle=True):
-        generator = torch.Generator().manual_seed(0)
-        return DataLoader(rows(first_class), BATCH, shuffle=shuffle, generator=generator)
+        torch.manual_seed(0)
+        return DataLoader(rows(first_class), BATCH, shuffle=shuffle)
 
     def held_out(self):
         return self.loader(0 if self.kind is FewShotClassifier else CLASSES, shuffle=False)
@@ -101,6 +103,20 @@ def trainer(**settings):
         "enable_checkpointing": any(hasattr(one, "best_model_path") for one in settings.get("callbacks", ()))
     }
     return Trainer(**{"accelerator": "cpu", "max_epochs": 1} | quiet | checkpoints | settings)
+
+
+class FromServer(DDPStrategy):
+    def setup_environment(self):
+        """Ranks get the parent's tensors in shared memory. Lightning copies them only when it spawns."""
+        for tensor in (*self.lightning_module.parameters(), *self.lightning_module.buffers()):
+            tensor.data = tensor.data.clone()
+        super().setup_environment()
+
+
+def two_processes():
+    """A server imports the modules once for all ranks. A plain fork fails once autograd has started its threads."""
+    multiprocessing.set_forkserver_preload(["torch._dynamo", *(case.kind.__module__ for case in CASES.values())])
+    return {"devices": 2, "strategy": FromServer(start_method="forkserver")}
 
 
 def fitted(module, *loaders, **settings):

@@ -19,7 +19,7 @@ from lightning_modules.metrics import Accuracy
 from lightning_modules.protogan import ProtoGAN
 from lightning_modules.tcgan import TcGAN
 from tests import samples
-from tests.lightning_modules.conftest import BATCH, CASES, CLASSES, EACH, answer, fitted, trainer
+from tests.lightning_modules.conftest import BATCH, CASES, CLASSES, EACH, answer, fitted, trainer, two_processes
 
 BATCHES = CLASSES * EACH // BATCH
 
@@ -85,7 +85,7 @@ def test_a_module_works_with_a_plain_trainer_and_loader(case, tmp_path):
     assert recorder.rate == (0 if module.trainer.lr_scheduler_configs else module.hparams.learning_rate)
 
     # Two processes, which end with the same weights.
-    ranks = {"devices": 2, "strategy": "ddp_fork", "callbacks": [RankWriter(tmp_path)]}
+    ranks = two_processes() | {"callbacks": [RankWriter(tmp_path)]}
     module = fitted(case(), case.loader(), case.held_out(), **ranks)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     torch.testing.assert_close(first, second, atol=0, rtol=0)

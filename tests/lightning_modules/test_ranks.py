@@ -7,7 +7,7 @@ from pytorch_lightning import Callback, LightningDataModule
 from datamodules.loaders import Shuffle, training_loader
 from fewforge.utils.batches import Rows
 from lightning_modules import contrastive, encoder
-from tests.lightning_modules.conftest import CASES, fitted, rows
+from tests.lightning_modules.conftest import CASES, fitted, rows, two_processes
 
 
 class FirstGradient(Callback):
@@ -21,6 +21,16 @@ class FirstGradient(Callback):
             torch.save([torch.cat([weight.grad.flatten() for weight in weights]), torch.cat(statistics)], self.path)
 
 
+class WithoutNoise(Callback):
+    def on_train_start(self, trainer, module):
+        self.patch = pytest.MonkeyPatch()
+        self.patch.setattr(encoder, "random_crops", lambda images, *_: images.repeat(1, 1, 2, 2))
+        self.patch.setattr(contrastive, "random_captions", lambda batch, _: batch["text"])
+
+    def on_train_end(self, trainer, module):
+        self.patch.undo()
+
+
 class OneBatch(LightningDataModule):
     def train_dataloader(self):
         columns = torch.utils.data.default_collate(rows(0))
@@ -28,11 +38,9 @@ class OneBatch(LightningDataModule):
 
 
 @pytest.mark.parametrize(("name", "settings"), [("encoder", {}), ("contrastive", {"dropout": 0.0})])
-def test_batch_statistics_and_pairs_span_all_ranks(name, settings, tmp_path, monkeypatch):
-    monkeypatch.setattr(encoder, "random_crops", lambda images, *_: images.repeat(1, 1, 2, 2))
-    monkeypatch.setattr(contrastive, "random_captions", lambda batch, _: batch["text"])
-    for devices, strategy in ((1, "auto"), (2, "ddp_fork")):
-        callbacks = [FirstGradient(tmp_path / f"{devices}.pt")]
-        fitted(CASES[name](**settings), OneBatch(), devices=devices, strategy=strategy, callbacks=callbacks)
+def test_batch_statistics_and_pairs_span_all_ranks(name, settings, tmp_path):
+    for devices, ranks in ((1, {}), (2, two_processes())):
+        callbacks = [WithoutNoise(), FirstGradient(tmp_path / f"{devices}.pt")]
+        fitted(CASES[name](**settings), OneBatch(), callbacks=callbacks, **ranks)
     for one, two in zip(torch.load(tmp_path / "1.pt"), torch.load(tmp_path / "2.pt"), strict=True):
         assert (one - two).norm() < 1e-3 * one.norm()

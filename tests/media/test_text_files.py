@@ -2,8 +2,8 @@ import codecs
 
 import pytest
 import yaml
-from commands.experiments import Experiment
 
+from commands.runner.experiments import Experiment
 from fewforge.errors import InputError
 from fewforge.evaluation.split_files import read_class_list
 from fewforge.media.folders import read_class_folders
