@@ -53,8 +53,19 @@ class ModuleEncoder(Encoder):
         return torch.autocast(self.device.type, self.dtype, self.dtype in (torch.bfloat16, torch.float16))(network)
 
 
+class RecordedName(str):
+    """A backbone's name from a file. Though it looks like a class path or a config, it is never built."""
+
+
+def as_setting(name: str | None) -> str | None:
+    """A name that may have come from a file, in a form that is safe to give to a new model."""
+    return RecordedName(name) if name and any(map(is_plugin, name.split("+"))) else name
+
+
 def backbone_name(backbone: Any) -> Any:
     """The name of a backbone that the user gave, or None for none. Any that is their own is built now."""
+    if isinstance(backbone, RecordedName):
+        return str(backbone)
     if backbone is None or isinstance(backbone, os.PathLike):
         return backbone and os.fspath(backbone)
     if isinstance(backbone, str) and "+" in backbone:

@@ -15,7 +15,7 @@ from fewforge.backbones import Backbone
 from fewforge.backbones.class_names import name_vectors
 from fewforge.backbones.encoding import read_windows
 from fewforge.backbones.extraction import all_or_name, extract, extract_features
-from fewforge.backbones.own import backbone_name
+from fewforge.backbones.own import as_setting, backbone_name
 from fewforge.errors import InputError, name_some
 from fewforge.features import FeatureSet, Label
 from fewforge.media.folders import Item, as_item, clip
@@ -320,14 +320,14 @@ class Classifier(Estimator):
             contents, method, seed = read_model(Path(path))
             if name is not None:
                 contents.encoders.change_backbone(name)
-        model = cls(contents.encoders.backbone, method, seed, device=device)
+        model = cls(as_setting(contents.encoders.backbone), method, seed, device=device)
         model.contents = contents
         return model
 
     @classmethod
     def of(cls, contents: Contents, method: Any, seed: int, head: Head | None = None) -> Self:
         """A model with these contents. `head` is the method's fit to them, if that has been trained already."""
-        model = cls(contents.encoders.backbone, method, seed)
+        model = cls(as_setting(contents.encoders.backbone), method, seed)
         model.contents = contents
         if head is not None:
             model._predictor().head = head

@@ -9,7 +9,7 @@ import torch
 
 from fewforge.backbones import AUTO_BACKBONE, needs_trained_network
 from fewforge.backbones.class_names import name_vectors
-from fewforge.backbones.own import backbone_name
+from fewforge.backbones.own import as_setting, backbone_name
 from fewforge.errors import InputError, name_some
 from fewforge.methods import is_published, make_method
 from fewforge.methods.base import Method
@@ -115,7 +115,7 @@ class Estimator:
 
     def _changed(self) -> Self:
         self.contents.predictor = None
-        self.backbone = self.backbone or self.contents.encoders.backbone  # A feature file may have named one.
+        self.backbone = self.backbone or as_setting(self.contents.encoders.backbone)  # A feature file may name one.
         return self
 
     def _learn(self) -> Method:
