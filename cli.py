@@ -8,33 +8,11 @@ import sys
 from collections.abc import Sequence
 
 import fewforge
+from commands.catalogue import COMMANDS, LIGHTNING_COMMANDS, overview
 from commands.options import take_common_flags
 from fewforge.allocator import keep_freed_memory
 from fewforge.errors import InputError
 
-LIGHTNING_COMMANDS = {
-    "fit": "train one stage from a config",
-    "validate": "validate one stage on held-out base classes",
-    "test": "test one stage",
-    "predict": "write one stage's outputs",
-}
-COMMANDS = {
-    "teach": "turn class folders into a saved model",
-    "check": "find likely wrong labels, copies and outliers in class folders",
-    "suggest": "choose the unlabelled files most worth labelling next",
-    "classify": "label files or folders with a saved model",
-    "score": "measure a saved model on labelled folders",
-    "extract": "turn images or videos into a feature file",
-    "evaluate": "score a method beside its baseline on a feature file",
-    "export": "ship a model as one ONNX file, or as a folder that needs no connection",
-    "info": "say what a model or a feature file holds, and what made it",
-    "pipeline": "run all stages of an experiment",
-    "reproduce": "make the tables and figures of both papers",
-    "download": "fetch, check and unpack a data set",
-    "dashboard": "create the W&B dashboard",
-    "demo": "run everything on pictures and clips drawn on the spot",
-    **LIGHTNING_COMMANDS,
-}
 RESUMABLE = ("extract", "pipeline", "reproduce", "demo", "fit")
 
 
@@ -42,11 +20,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="fewforge",
-        description="Teach a classifier new classes from a few images or videos.",
-        epilog="commands:\n" + "\n".join(f"  {name:<10} {job}" for name, job in COMMANDS.items()),
+        usage="fewforge COMMAND [flags]",
+        description=f"Teach a classifier new classes from a few images or videos.\n\n{overview()}",
+        epilog="`fewforge COMMAND --help` shows a command's flags and examples.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see `fewforge COMMAND --help`")
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
     parser.add_argument("--version", action="store_true", help="print the version")
     if argv[:1] == ["--version"]:
         from fewforge.utils.versions import package_version

@@ -1,20 +1,26 @@
 """`check`: likely wrong labels, copies and outliers among labelled files."""
 
+import argparse
 import json
 import sys
 
 from commands.file_options import add_file_flags, tell
 from commands.labelled_options import DEFAULT_BACKBONES, add_labelled_flags, check_labelled_flags, labelled_of
-from commands.options import command_parser
+from commands.options import CommandParser
 
 
-def main(argv: list[str]) -> int:
-    parser = command_parser("check", "Find likely wrong labels, copies and outliers.")
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = CommandParser("check", "Find likely wrong labels, copies and outliers.")
     add_labelled_flags(parser, "one sub-folder per class, a data set, a feature file or a model")
-    parser.add_argument("--json", action="store_true", help="one JSON object a line")
+    parser.writing.add_argument("--json", action="store_true", help="one JSON object a line")
     add_file_flags(parser, backbone_help=DEFAULT_BACKBONES)
     arguments = parser.parse_args(argv)
     check_labelled_flags(parser, arguments)
+    return arguments
+
+
+def main(argv: list[str]) -> int:
+    arguments = parse(argv)
 
     from fewforge import Classifier
     from fewforge.media.finding import Finder

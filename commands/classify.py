@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from commands.file_options import (
+    MODEL_HELP,
     add_file_flags,
     add_rule_flags,
     check_examples_flag,
@@ -17,7 +18,7 @@ from commands.file_options import (
     sources_of,
     tell,
 )
-from commands.options import command_parser
+from commands.options import CommandParser
 from fewforge.errors import InputError, name_some
 
 if TYPE_CHECKING:
@@ -26,30 +27,32 @@ if TYPE_CHECKING:
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
-    parser = command_parser("classify", "Label images, videos, folders of them or feature files.")
-    parser.add_argument("model", type=Path, metavar="MODEL")
-    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH")
-    parser.add_argument("--top", type=int, default=1, metavar="K", help="also give the next best classes")
+    parser = CommandParser("classify", "Label images, videos, folders of them or feature files.")
+    parser.reading.add_argument("model", type=Path, metavar="MODEL", help=MODEL_HELP)
+    parser.reading.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="files, folders or feature files")
+    parser.answering.add_argument("--top", type=int, default=1, metavar="K", help="also give the next best classes")
     add_rule_flags(parser)
-    parser.add_argument(
+    parser.answering.add_argument(
         "--min-probability", type=probability, default=0.0, metavar="P", help="leave less probable files unanswered"
     )
-    parser.add_argument("--window", type=float, metavar="SECONDS", help="label videos piece by piece")
-    parser.add_argument(
+    parser.windows.add_argument("--window", type=float, metavar="SECONDS", help="label videos piece by piece")
+    parser.windows.add_argument(
         "--step", type=float, metavar="SECONDS", help="between windows; default: a window, or a quarter with --segments"
     )
-    parser.add_argument(
+    parser.windows.add_argument(
         "--segments",
         action="store_true",
         help='merge the windows into a timeline, with "none of these" between actions',
     )
-    parser.add_argument("--no-reject", action="store_true", help="with --segments: give every moment a class")
-    parser.add_argument("--sort-into", type=Path, metavar="DIR", help="copy each file into the folder of its answer")
-    parser.add_argument("--link", action="store_true", help="with --sort-into: make symbolic links, not copies")
+    parser.windows.add_argument("--no-reject", action="store_true", help="with --segments: give every moment a class")
+    parser.writing.add_argument(
+        "--sort-into", type=Path, metavar="DIR", help="copy each file into the folder of its answer"
+    )
+    parser.writing.add_argument("--link", action="store_true", help="with --sort-into: make symbolic links, not copies")
     add_file_flags(parser)
-    form = parser.add_mutually_exclusive_group()
+    form = parser.writing.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="one JSON object a line")
-    form.add_argument("--csv", action="store_true")
+    form.add_argument("--csv", action="store_true", help="a table for a spreadsheet")
     arguments = parser.parse_intermixed_args(argv)
     if arguments.top < 1:
         parser.error("--top must be at least 1")
@@ -68,7 +71,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     return arguments
 
 
-def check_step(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+def check_step(parser: CommandParser, arguments: argparse.Namespace) -> None:
     """It also fills in the default."""
     from fewforge.media.sampling import check_windows, timeline_step
 

@@ -1,17 +1,22 @@
 """`dashboard`: the W&B view that `configs/wandb/dashboard.yaml` defines."""
 
+import argparse
 from typing import Any
 
-from commands.options import command_parser
+from commands.options import CommandParser
 from commands.runner.config_files import CONFIGS, read_config
 from fewforge.errors import InputError, import_extra
 
 
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = CommandParser("dashboard", "Create the dashboard in a W&B project.")
+    parser.writing.add_argument("--entity", required=True, metavar="NAME", help="your W&B user or team")
+    parser.writing.add_argument("--project", default="fewforge", metavar="NAME", help="default: fewforge")
+    return parser.parse_args(argv)
+
+
 def main(argv: list[str]) -> None:
-    parser = command_parser("dashboard", "Create the dashboard in a W&B project.")
-    parser.add_argument("--entity", required=True, help="your W&B user or team")
-    parser.add_argument("--project", default="fewforge")
-    arguments = parser.parse_args(argv)
+    arguments = parse(argv)
     view = workspace(arguments.entity, arguments.project)
     try:
         print(view.save().url)

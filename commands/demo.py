@@ -1,14 +1,19 @@
 """`demo`: both papers and the practitioner's path, on synthetic data and with no download."""
 
+import argparse
 from pathlib import Path
 
-from commands.options import command_parser
+from commands.options import CommandParser
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = CommandParser("demo", "Draw synthetic pictures and clips, then run everything on them.")
+    parser.writing.add_argument("--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: runs/demo")
+    return parser.parse_args(argv)
 
 
 def main(argv: list[str]) -> None:
-    parser = command_parser("demo", "Draw synthetic pictures and clips, then run everything on them.")
-    parser.add_argument("--out", type=Path, default=Path("runs/demo"), metavar="DIR")
-    out = parser.parse_args(argv).out
+    out = parse(argv).out
 
     from commands import pipeline, score, teach
     from fewforge.media.synthetic import draw_clips, draw_images, kinds

@@ -1,11 +1,12 @@
 """`download`: a data set's official archives, checked and unpacked."""
 
+import argparse
 import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from commands.options import command_parser
+from commands.options import CommandParser
 from fewforge.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,18 +16,22 @@ if TYPE_CHECKING:
 BUILT_IN = ("cub", "flowers", "ucf101", "hmdb51", "olympic", "xian")
 
 
-def main(argv: list[str]) -> None:
-    parser = command_parser("download", "Fetch, check and unpack a data set into DIR/DATASET.")
-    parser.add_argument(
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = CommandParser("download", "Fetch, check and unpack a data set into DIR/DATASET.")
+    parser.reading.add_argument(
         "dataset", metavar="DATASET", help=f"{', '.join(BUILT_IN)}, or your own class path or YAML file"
     )
-    parser.add_argument("--out", type=Path, default=Path("data"), metavar="DIR", help="default: data")
-    parser.add_argument(
+    parser.writing.add_argument("--out", type=Path, default=Path("data"), metavar="DIR", help="default: data")
+    parser.reading.add_argument(
         "--archive", type=Path, action="append", default=[], metavar="FILE", help="a file that you already have"
     )
-    parser.add_argument("--mirror", metavar="URL", help="a folder on the web that has the official files")
-    parser.add_argument("--no-checksum", action="store_true", help="accept files that were packed again")
-    arguments = parser.parse_args(argv)
+    parser.reading.add_argument("--mirror", metavar="URL", help="a folder on the web that has the official files")
+    parser.reading.add_argument("--no-checksum", action="store_true", help="accept files that were packed again")
+    return parser.parse_args(argv)
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(argv)
 
     from datamodules.datasets import DATA_SETS, data_set
     from datamodules.formats.archives import unpack

@@ -1,22 +1,33 @@
 """`export`: a model to one ONNX file, or to a folder that needs no connection."""
 
+import argparse
 from pathlib import Path
 
-from commands.options import command_parser
+from commands.file_options import MODEL_HELP
+from commands.options import CommandParser
 
 
-def main(argv: list[str]) -> None:
-    parser = command_parser("export", "Ship a model: to run without torch, or to run without a connection.")
-    parser.add_argument("model", type=Path, metavar="MODEL")
-    parser.add_argument("--onnx", type=Path, metavar="FILE", help="one file from pixels to probabilities")
-    parser.add_argument("--bundle", type=Path, metavar="DIR", help="the model with a copy of each of its networks")
-    parser.add_argument("--backbone", metavar="FOLDER", help="where the model's networks are, if they have moved")
-    parser.add_argument(
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = CommandParser("export", "Ship a model: to run without torch, or to run without a connection.")
+    parser.reading.add_argument("model", type=Path, metavar="MODEL", help=MODEL_HELP)
+    parser.writing.add_argument("--onnx", type=Path, metavar="FILE", help="one file from pixels to probabilities")
+    parser.writing.add_argument(
+        "--bundle", type=Path, metavar="DIR", help="the model with a copy of each of its networks"
+    )
+    parser.networks.add_argument(
+        "--backbone", metavar="FOLDER", help="where the model's networks are, if they have moved"
+    )
+    parser.writing.add_argument(
         "--replace", action="store_true", help="overwrite another program's FILE, or a model at DIR that would be lost"
     )
     arguments = parser.parse_args(argv)
     if not (arguments.onnx or arguments.bundle):
         parser.error("give --onnx FILE, --bundle DIR or both")
+    return arguments
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(argv)
 
     from fewforge import Classifier
     from fewforge.model.bundle_export import write_bundle

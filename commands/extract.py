@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from commands.file_options import add_frame_folders_flag
 from commands.labelled_options import DEFAULT_BACKBONES, add_labelled_flags, check_labelled_flags
-from commands.options import command_parser
+from commands.options import CommandParser
 from fewforge.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,18 +31,24 @@ def main(argv: list[str]) -> int:
 
 def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     """The command's own arguments, and the Trainer's."""
-    parser = command_parser(
+    parser = CommandParser(
         "extract",
         "Turn a folder into a feature file. Finished work is cached, so a stopped extraction carries on.",
         "--trainer.KEY VALUE, such as --trainer.devices 2, shares the files among processes through Lightning.",
     )
     add_labelled_flags(parser, "class folders, unlabelled files, CUB-200, Oxford-102 or a video data set")
     add_frame_folders_flag(parser)
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE.npz")
-    parser.add_argument("--unlabelled", "--unlabeled", action="store_true", help="the sub-folders are not classes")
-    parser.add_argument("--backbone", metavar="NAME", help=f"or a model, to use its own; {DEFAULT_BACKBONES}")
-    parser.add_argument("--frames", type=int, metavar="N", help="frames of a video that an image backbone sees")
-    parser.add_argument("--text-encoder", metavar="NAME", help="a sentence encoder, or `hashed`; default: MiniLM")
+    parser.writing.add_argument("--out", type=Path, required=True, metavar="FILE.npz", help="the feature file")
+    parser.reading.add_argument(
+        "--unlabelled", "--unlabeled", action="store_true", help="the sub-folders are not classes"
+    )
+    parser.networks.add_argument("--backbone", metavar="NAME", help=f"or a model, to use its own; {DEFAULT_BACKBONES}")
+    parser.networks.add_argument(
+        "--frames", type=int, metavar="N", help="frames of a video that an image backbone sees"
+    )
+    parser.networks.add_argument(
+        "--text-encoder", metavar="NAME", help="a sentence encoder, or `hashed`; default: MiniLM"
+    )
     # FOLDER may be left out, so the value of a Trainer's key must not be taken for it.
     words = list(argv)
     keys = []

@@ -5,31 +5,39 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from commands.options import CommandParser
 from fewforge.errors import InputError
 
 if TYPE_CHECKING:
     from fewforge.model.reading import Reading
 
+MODEL_HELP = "the folder that `teach` wrote"
 PAGE_SUFFIXES = (".html", ".htm")
 
 
-def add_frame_folders_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--frame-folders", action="store_true", help="take a folder of numbered frames as one clip")
+def add_frame_folders_flag(parser: CommandParser) -> None:
+    parser.reading.add_argument(
+        "--frame-folders", action="store_true", help="take a folder of numbered frames as one clip"
+    )
 
 
-def add_file_flags(parser: argparse.ArgumentParser, backbone_help: str | None = None) -> None:
+def add_file_flags(parser: CommandParser, backbone_help: str | None = None) -> None:
     backbone_help = backbone_help or "where the model's networks are, if they have moved"
-    parser.add_argument("--html", type=page_path, metavar="FILE", help="also write a page of thumbnails")
-    parser.add_argument("--examples", type=folder, metavar="DIR", help="where the taught files are, for the page")
-    parser.add_argument("--files", type=folder, metavar="DIR", help="where the files of a feature file are")
-    parser.add_argument("--backbone", metavar="NAME", help=backbone_help)
-    parser.add_argument("--no-cache", action="store_true", help="neither read nor fill the feature cache")
+    parser.writing.add_argument("--html", type=page_path, metavar="FILE", help="also write a page of thumbnails")
+    parser.reading.add_argument(
+        "--examples", type=folder, metavar="DIR", help="where the taught files are, for the page"
+    )
+    parser.reading.add_argument("--files", type=folder, metavar="DIR", help="where the files of a feature file are")
+    parser.networks.add_argument("--backbone", metavar="NAME", help=backbone_help)
+    parser.networks.add_argument("--no-cache", action="store_true", help="neither read nor fill the feature cache")
     add_frame_folders_flag(parser)
 
 
-def add_rule_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--reject", action="store_true", help='answer "none of these" for what resembles no class')
-    parser.add_argument(
+def add_rule_flags(parser: CommandParser) -> None:
+    parser.answering.add_argument(
+        "--reject", action="store_true", help='answer "none of these" for what resembles no class'
+    )
+    parser.answering.add_argument(
         "--threshold",
         type=threshold,
         action="append",
@@ -39,7 +47,7 @@ def add_rule_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def check_examples_flag(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+def check_examples_flag(parser: CommandParser, arguments: argparse.Namespace) -> None:
     if arguments.examples and not arguments.html:
         parser.error("--examples needs --html FILE")
 

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from commands.options import CommandParser
+
 if TYPE_CHECKING:
     from fewforge.features import FeatureSet, Label
     from fewforge.media.folders import ClassFolders
@@ -12,9 +14,9 @@ if TYPE_CHECKING:
 DEFAULT_BACKBONES = "default: DINOv2-small and SigLIP, or for clips X-CLIP and optical flow"
 
 
-def add_labelled_flags(parser: argparse.ArgumentParser, folder_help: str) -> None:
-    parser.add_argument("folder", type=Path, nargs="?", metavar="FOLDER", help=folder_help)
-    form = parser.add_mutually_exclusive_group()
+def add_labelled_flags(parser: CommandParser, folder_help: str) -> None:
+    parser.reading.add_argument("folder", type=Path, nargs="?", metavar="FOLDER", help=folder_help)
+    form = parser.reading.add_mutually_exclusive_group()
     form.add_argument(
         "--annotations",
         type=Path,
@@ -24,7 +26,7 @@ def add_labelled_flags(parser: argparse.ArgumentParser, folder_help: str) -> Non
     form.add_argument("--layout", metavar="NAME", help="a data set's layout: a name, a class path or a YAML file")
 
 
-def check_labelled_flags(parser: argparse.ArgumentParser, arguments: argparse.Namespace, needed: bool = True) -> None:
+def check_labelled_flags(parser: CommandParser, arguments: argparse.Namespace, needed: bool = True) -> None:
     """With a table alone, its folder becomes FOLDER."""
     if arguments.annotations:
         arguments.folder = arguments.folder or arguments.annotations.parent

@@ -1,9 +1,10 @@
 """`pipeline`: an experiment's stages in order, each through LightningCLI."""
 
+import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from commands.options import command_parser
+from commands.options import CommandParser
 from commands.runner.experiments import Experiment, experiment_names, read_keys, read_overlay
 from fewforge.errors import InputError
 
@@ -11,33 +12,48 @@ if TYPE_CHECKING:
     from commands.runner.stages import StageRunner
 
 
-def main(argv: list[str]) -> None:
-    parser = command_parser(
+def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = CommandParser(
         "pipeline",
         "Run an experiment's stages, unless they are up to date, and write results, a report and a model.",
-        epilog="Any other --KEY VALUE, such as --trainer.devices 2, reaches every stage that has the key. "
+        "Any other --KEY VALUE, such as --trainer.devices 2, reaches every stage that has the key. "
         "--STAGE.KEY VALUE, such as --tcgan.trainer.max_epochs 50, reaches one.",
     )
-    parser.add_argument("experiment", help=f"a folder of configs, or one of: {', '.join(experiment_names())}")
-    parser.add_argument("--data", required=True, metavar="PATH", help="a data set, or a feature file")
-    parser.add_argument("--out", required=True, type=Path, metavar="DIR")
-    parser.add_argument("--quick", action="store_true", help="fewer epochs, episodes and runs; the results say so")
-    parser.add_argument(
+    parser.reading.add_argument(
+        "experiment", metavar="EXPERIMENT", help=f"a folder of configs, or one of: {', '.join(experiment_names())}"
+    )
+    parser.reading.add_argument("--data", required=True, metavar="PATH", help="a data set, or a feature file")
+    parser.writing.add_argument(
+        "--out", required=True, type=Path, metavar="DIR", help="for the networks, results, report and model"
+    )
+    parser.running.add_argument(
+        "--quick", action="store_true", help="fewer epochs, episodes and runs; the results say so"
+    )
+    parser.networks.add_argument(
         "--method", action="append", default=[], metavar="NAME", help="a further row: a name, class path or YAML file"
     )
-    parser.add_argument("--force", action="store_true", help="redo stages that are up to date")
-    parser.add_argument("--replace", action="store_true", help="write the model over one that was taught further")
-    parser.add_argument("--runs", type=int, metavar="N")
-    parser.add_argument("--seed", type=int, metavar="S")
-    parser.add_argument(
+    parser.running.add_argument("--force", action="store_true", help="redo stages that are up to date")
+    parser.writing.add_argument(
+        "--replace", action="store_true", help="write the model over one that was taught further"
+    )
+    parser.running.add_argument("--runs", type=int, metavar="N", help="how often to repeat the experiment")
+    parser.running.add_argument("--seed", type=int, metavar="S", help="for the splits, the weights and the episodes")
+    parser.running.add_argument(
         "--config",
         action="append",
         default=[],
         metavar="OVERLAY",
         help="a YAML file of keys, or a name in configs/overlays",
     )
-    arguments, keys = parser.parse_known_args(argv)
+    return parser.parse_known_args(argv)
 
+
+def main(argv: list[str]) -> None:
+    arguments, keys = parse(argv)
+    run(experiment_of(arguments, keys), arguments.out, arguments.force, arguments.replace)
+
+
+def experiment_of(arguments: argparse.Namespace, keys: list[str]) -> Experiment:
     settings = [("data.path", arguments.data), ("out", str(arguments.out))]
     settings += [
         (key, str(value))
@@ -46,8 +62,7 @@ def main(argv: list[str]) -> None:
     ]
     settings += [("evaluation.methods+", method) for method in arguments.method]
     overlays = [setting for name in arguments.config for setting in read_overlay(name)]
-    experiment = Experiment(arguments.experiment, overlays + settings + read_keys(keys), arguments.quick)
-    run(experiment, arguments.out, arguments.force, arguments.replace)
+    return Experiment(arguments.experiment, overlays + settings + read_keys(keys), arguments.quick)
 
 
 def run(experiment: Experiment, out: Path, force: bool, replace: bool) -> None:

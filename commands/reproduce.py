@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from commands.options import command_parser, common_flags
+from commands.options import CommandParser, common_flags
 from fewforge.errors import InputError
 from fewforge.reports.published import TITLES, datasets_of
 
@@ -15,22 +15,26 @@ STANDARD_ERROR = 2
 CLI = Path(__file__).parents[1] / "cli.py"
 
 
-def main(argv: list[str]) -> int:
-    parser = command_parser(
+def parse(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = CommandParser(
         "reproduce",
         "Run the pipelines that a target needs, and list what was made and what could not be.",
-        epilog="Any other --KEY VALUE goes to every pipeline.",
+        "Any other --KEY VALUE goes to every pipeline, and so does --quick.",
     )
-    parser.add_argument("target", choices=TARGETS, metavar="TARGET", help=", ".join(TARGETS))
-    parser.add_argument(
+    parser.writing.add_argument("target", choices=TARGETS, metavar="TARGET", help=", ".join(TARGETS))
+    parser.reading.add_argument(
         "--data", type=Path, default=Path("data"), metavar="DIR", help="holds cub/, flowers/, ucf101/ and so on"
     )
-    parser.add_argument(
+    parser.reading.add_argument(
         "--features", type=Path, metavar="DIR", help="holds DATASET*.npz files, which skip the encoders"
     )
-    parser.add_argument("--backbone", metavar="NAME", help="for videos, in place of C3D")
-    parser.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR")
-    arguments, keys = parser.parse_known_args(argv)
+    parser.networks.add_argument("--backbone", metavar="NAME", help="for videos, in place of C3D")
+    parser.writing.add_argument("--out", type=Path, default=Path("runs"), metavar="DIR", help="default: runs")
+    return parser.parse_known_args(argv)
+
+
+def main(argv: list[str]) -> int:
+    arguments, keys = parse(argv)
 
     target, made, lacking, failed = arguments.target, [], [], False
     for dataset in DATA_SETS:

@@ -1,19 +1,28 @@
 """`score`: a saved model's accuracy on labelled folders."""
 
+import argparse
 import json
 from pathlib import Path
 
-from commands.file_options import add_file_flags, add_rule_flags, check_examples_flag, probability, reading_of, tell
+from commands.file_options import (
+    MODEL_HELP,
+    add_file_flags,
+    add_rule_flags,
+    check_examples_flag,
+    probability,
+    reading_of,
+    tell,
+)
 from commands.labelled_options import add_labelled_flags, check_labelled_flags, labelled_of
-from commands.options import command_parser
+from commands.options import CommandParser
 
 
-def main(argv: list[str]) -> None:
-    parser = command_parser("score", "Measure a model on class folders, and list its mistakes.")
-    parser.add_argument("model", type=Path, metavar="MODEL")
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = CommandParser("score", "Measure a model on class folders, and list its mistakes.")
+    parser.reading.add_argument("model", type=Path, metavar="MODEL", help=MODEL_HELP)
     add_labelled_flags(parser, "one sub-folder per class, a data set or a feature file")
     add_rule_flags(parser)
-    parser.add_argument(
+    parser.answering.add_argument(
         "--min-probability",
         type=probability,
         action="append",
@@ -21,11 +30,16 @@ def main(argv: list[str]) -> None:
         metavar="P",
         help="also say how much is answered, and how well, at this probability",
     )
-    parser.add_argument("--json", action="store_true")
+    parser.writing.add_argument("--json", action="store_true", help="print one JSON object")
     add_file_flags(parser)
     arguments = parser.parse_intermixed_args(argv)
     check_labelled_flags(parser, arguments)
     check_examples_flag(parser, arguments)
+    return arguments
+
+
+def main(argv: list[str]) -> None:
+    arguments = parse(argv)
 
     from fewforge import Classifier
     from fewforge.model.rules import Rule

@@ -1,7 +1,12 @@
 """`fit`, `validate`, `test` and `predict`: any one stage, through LightningCLI."""
 
+from argparse import RawDescriptionHelpFormatter
 from pathlib import Path
+from typing import Any
 
+from jsonargparse import DefaultHelpFormatter
+
+from commands.catalogue import LIGHTNING_COMMANDS, examples_of, usage_of
 from commands.runner.classifier_stage import ClassifierStage
 from commands.runner.cli import StageCLI
 from commands.runner.network_stage import NetworkStage
@@ -12,8 +17,29 @@ from fewforge.reports.terminal import print_results
 from fewforge.utils.files import read_json
 
 
+class ExampleFormatter(RawDescriptionHelpFormatter, DefaultHelpFormatter):
+    """jsonargparse's help, in which an example stays on one line."""
+
+
+class StageCommand(StageCLI):
+    """Its help starts and ends as that of every other command does."""
+
+    def setup_parser(
+        self, add_subcommands: bool, main_kwargs: dict[str, Any], subparser_kwargs: dict[str, Any]
+    ) -> None:
+        helps = {
+            name: {
+                "usage": usage_of(name),
+                "description": f"{command.job[0].upper()}{command.job[1:]}. Each key of a config is also a flag.",
+                "epilog": examples_of(name),
+            }
+            for name, command in LIGHTNING_COMMANDS.items()
+        }
+        super().setup_parser(add_subcommands, main_kwargs | {"formatter_class": ExampleFormatter}, helps)
+
+
 def main(argv: list[str]) -> None:
-    config = StageCLI(argv)
+    config = StageCommand(argv)
     stage, action, out = runner_of(config), str(config.subcommand), Path(config.options.out)
     stage.check()
     with experiment_folder(out, config.is_dev_run), stage.started():

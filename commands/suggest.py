@@ -5,20 +5,22 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from commands.file_options import add_file_flags, check_examples_flag, reading_of, sources_of, tell
-from commands.options import command_parser
+from commands.file_options import MODEL_HELP, add_file_flags, check_examples_flag, reading_of, sources_of, tell
+from commands.options import CommandParser
 
 # Beyond this, empty folders would hide those that have files.
 MOST_EMPTY_FOLDERS = 50
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
-    parser = command_parser("suggest", "Choose the unlabelled files whose labels would teach a model the most.")
-    parser.add_argument("model", type=Path, metavar="MODEL")
-    parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="files, folders or feature files")
-    parser.add_argument("--count", type=int, default=20, metavar="N", help="how many; default: 20")
-    parser.add_argument("--copy-to", type=Path, metavar="DIR", help="copy them into folders named by the model's guess")
-    parser.add_argument("--json", action="store_true", help="one JSON object a line")
+    parser = CommandParser("suggest", "Choose the unlabelled files whose labels would teach a model the most.")
+    parser.reading.add_argument("model", type=Path, metavar="MODEL", help=MODEL_HELP)
+    parser.reading.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="files, folders or feature files")
+    parser.writing.add_argument("--count", type=int, default=20, metavar="N", help="how many; default: 20")
+    parser.writing.add_argument(
+        "--copy-to", type=Path, metavar="DIR", help="copy them into folders named by the model's guess"
+    )
+    parser.writing.add_argument("--json", action="store_true", help="one JSON object a line")
     add_file_flags(parser)
     arguments = parser.parse_intermixed_args(argv)
     if arguments.count < 1:

@@ -16,7 +16,7 @@ from commands.labelled_options import (
     labelled_words,
     read_source,
 )
-from commands.options import command_parser
+from commands.options import CommandParser
 from fewforge.errors import InputError, name_some
 
 if TYPE_CHECKING:
@@ -29,30 +29,34 @@ MOST_CHECKED = 1000
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
-    parser = command_parser("teach", "Turn class folders of images or videos into a saved model.")
+    parser = CommandParser("teach", "Turn class folders of images or videos into a saved model.")
     add_labelled_flags(parser, "one sub-folder per class, a data set or a feature file")
     add_frame_folders_flag(parser)
-    parser.add_argument("--out", type=Path, required=True, metavar="MODEL")
-    parser.add_argument(
+    parser.writing.add_argument(
+        "--out", type=Path, required=True, metavar="MODEL", help="the folder to save the model in"
+    )
+    parser.editing.add_argument(
         "--from", dest="start", type=Path, metavar="MODEL", help="add to this model, using its generator"
     )
-    parser.add_argument(
+    parser.reading.add_argument(
         "--classes", type=names, action="extend", metavar="A,B", help="classes to know by their names alone"
     )
-    parser.add_argument("--base", type=Path, metavar="FOLDER", help="related, well-filled classes to learn from")
-    parser.add_argument("--keep-base", action="store_true", help="make the base classes possible answers too")
-    parser.add_argument("--backbone", metavar="NAME", help=DEFAULT_BACKBONES)
-    parser.add_argument("--method", metavar="NAME", help="default: auto, or that of the --from model")
+    parser.reading.add_argument(
+        "--base", type=Path, metavar="FOLDER", help="related, well-filled classes to learn from"
+    )
+    parser.reading.add_argument("--keep-base", action="store_true", help="make the base classes possible answers too")
+    parser.networks.add_argument("--backbone", metavar="NAME", help=DEFAULT_BACKBONES)
+    parser.networks.add_argument("--method", metavar="NAME", help="default: auto, or that of the --from model")
     for flag, value, job in (
         ("--forget", "CLASS", "remove a class of the --from model"),
         ("--remove", "FILE", "remove an example of the --from model, given as its file, folder or digest"),
         ("--rename", "OLD=NEW", "rename a class of the --from model, or merge it into another"),
     ):
-        parser.add_argument(flag, action="append", default=[], metavar=value, help=job)
-    parser.add_argument(
+        parser.editing.add_argument(flag, action="append", default=[], metavar=value, help=job)
+    parser.writing.add_argument(
         "--replace", action="store_true", help="overwrite the model at --out even if classes or examples are lost"
     )
-    parser.add_argument("--json", action="store_true", help="print the accuracy estimate as one JSON object")
+    parser.writing.add_argument("--json", action="store_true", help="print the accuracy estimate as one JSON object")
     arguments = parser.parse_args(argv)
     check_labelled_flags(parser, arguments, needed=False)
     if arguments.start is None and (arguments.forget or arguments.remove or arguments.rename):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from cli import COMMANDS, LIGHTNING_COMMANDS
+from commands.catalogue import COMMANDS, LIGHTNING_COMMANDS
 from fewforge import Classifier
 from fewforge.features import FeatureSet
 from tests import samples
