@@ -11,7 +11,7 @@ import fewforge
 from commands.catalogue import COMMANDS, LIGHTNING_COMMANDS, overview
 from commands.options import take_common_flags
 from fewforge.allocator import keep_freed_memory
-from fewforge.errors import InputError
+from fewforge.errors import InputError, explained
 
 RESUMABLE = ("extract", "pipeline", "reproduce", "demo", "fit")
 
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         if common.debug:
             raise
-        print(f"fewforge {command}: {error}", file=sys.stderr)
+        print(f"fewforge {command}: {explained(error)}", file=sys.stderr)
         return 2
     except (KeyboardInterrupt, SystemExit) as stop:
         # A Trainer catches Ctrl-C, and exits with status 1 while it handles that.

@@ -17,6 +17,7 @@ from commands.file_options import (
     reading_of,
     sources_of,
     tell,
+    tell_counts,
 )
 from commands.options import CommandParser
 from fewforge.errors import InputError, name_some
@@ -127,7 +128,7 @@ def main(argv: list[str]) -> int:
             tell(f"fewforge classify: {answer}")
             counts[outcome_of(answer)] += 1
     sys.stdout.flush()
-    tell(", ".join(f"{count} {outcome}" for outcome, count in counts.items()) + ".")
+    tell_counts(counts)
     if sorter:
         tell(sorter.summary())
     if page:

@@ -1,16 +1,19 @@
 """`download`: a data set's official archives, checked and unpacked."""
 
 import argparse
+import logging
 import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from commands.options import CommandParser
-from fewforge.errors import InputError
+from fewforge.errors import DISK_FULL, InputError
 
 if TYPE_CHECKING:
     from datamodules.datasets import Download
+
+log = logging.getLogger("fewforge.download")
 
 # For the help, which must not wait for torch.
 BUILT_IN = ("cub", "flowers", "ucf101", "hmdb51", "olympic", "xian")
@@ -67,11 +70,14 @@ def obtain(download: "Download", local: Path | None, mirror: str | None, folder:
     if local is None:
         url = f"{mirror.rstrip('/')}/{download.name}" if mirror else download.url
         pooch.get_logger().setLevel("WARNING")
+        log.info("Downloading %s", url)
         try:
             local = Path(
                 pooch.retrieve(url, None, download.name, folder / ".archives", progressbar=sys.stderr.isatty())
             )
         except OSError as error:
+            if error.errno in DISK_FULL:
+                raise
             raise InputError(
                 f"{url} could not be fetched ({type(error).__name__}). "
                 f"Get {download.name} some other way, and add it with --archive."

@@ -81,7 +81,9 @@ def extract_pile(arguments: argparse.Namespace, keys: list[str]) -> int:
     rows.save(arguments.out)
     print(f"Wrote {len(rows)} unlabelled rows of {rows.width} features to {arguments.out}")
     if unread:
-        print(f"{len(unread)} could not be read, and have no row.", file=sys.stderr)
+        print(
+            f"{len(unread)} could not be read, and have no row. Repair or convert them, and run again.", file=sys.stderr
+        )
     return 2 if unread else 0
 
 

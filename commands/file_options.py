@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -75,6 +76,13 @@ def tell(message: object) -> None:
     print(printable(str(message)), file=sys.stderr)
 
 
+def tell_counts(counts: Counter[str]) -> None:
+    """How many files met each outcome."""
+    if counts["not read"]:
+        tell("Correct the paths above, or repair, convert or move away those files. The others were read.")
+    tell(", ".join(f"{count} {outcome}" for outcome, count in counts.items()) + ".")
+
+
 def probability(text: str) -> float:
     try:
         share = float(text.strip()[:-1]) / 100 if text.strip().endswith("%") else float(text)
@@ -102,5 +110,5 @@ def page_path(text: str) -> Path:
 
 def folder(text: str) -> Path:
     if not Path(text).is_dir():
-        raise argparse.ArgumentTypeError(f"{text} is not a folder")
+        raise argparse.ArgumentTypeError(f"{text} is not a folder. Give the folder that holds the files")
     return Path(text)

@@ -105,7 +105,10 @@ def parse_stages(experiment: Experiment) -> list["StageRunner"]:
         if name not in stages:
             config = StageCLI(experiment.arguments(name, needed_by), in_pipeline=True)
             if config.is_classifier != (name == "classifier"):
-                raise InputError("The model of classifier.yaml, and of no other stage, must be a FewShotClassifier.")
+                raise InputError(
+                    "The model of classifier.yaml, and of no other stage, must be a FewShotClassifier. "
+                    f"Correct model.class_path in {name}.yaml."
+                )
             stage = runner_of(config, shared_data)
             for earlier in stage.needs():
                 parse(earlier, (*needed_by, name))

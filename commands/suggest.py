@@ -5,7 +5,15 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from commands.file_options import MODEL_HELP, add_file_flags, check_examples_flag, reading_of, sources_of, tell
+from commands.file_options import (
+    MODEL_HELP,
+    add_file_flags,
+    check_examples_flag,
+    reading_of,
+    sources_of,
+    tell,
+    tell_counts,
+)
 from commands.options import CommandParser
 
 # Beyond this, empty folders would hide those that have files.
@@ -57,7 +65,7 @@ def main(argv: list[str]) -> int:
             tell(f"fewforge suggest: {answer}")
             counts[outcome_of(answer)] += 1
     sys.stdout.flush()
-    tell(", ".join(f"{count} {outcome}" for outcome, count in counts.items()) + ".")
+    tell_counts(counts)
     if sorter and chosen:
         if len(classes) <= MOST_EMPTY_FOLDERS:
             sorter.make_folders()

@@ -53,6 +53,8 @@ def _extract(archive: Path, folder: Path, room: int) -> int:
             tarred.extraction_filter = getattr(tarfile, "data_filter", None)  # Python has it from 3.11.4.
             tarred.extractall(folder)
         return size
+    except InputError:
+        raise
     except (
         ValueError,
         EOFError,
@@ -62,12 +64,17 @@ def _extract(archive: Path, folder: Path, room: int) -> int:
         zlib.error,
         lzma.LZMAError,
     ) as error:
-        raise InputError(f"{archive} was not unpacked: {error}.") from error
+        raise InputError(
+            f"{archive} was not unpacked: {error}. Give another copy with --archive, or unpack it yourself."
+        ) from error
 
 
 def _extract_rar(archive: Path, folder: Path, room: int) -> int:
     if not shutil.which("bsdtar"):
-        raise ValueError("RAR needs bsdtar. Install it (libarchive-tools on Debian and Ubuntu), and run this again")
+        raise InputError(
+            f"{archive} needs bsdtar. Install it (libarchive-tools on Debian and Ubuntu, libarchive on conda-forge), "
+            "and run this again."
+        )
 
     def bsdtar(*arguments: str) -> list[str]:
         done = subprocess.run(
@@ -86,7 +93,7 @@ def _extract_rar(archive: Path, folder: Path, room: int) -> int:
         stated = _rar_crcs(archive)
         for path in Path(unchecked).rglob("*") if stated else ():
             if path.is_file() and _crc(path) not in stated:
-                raise ValueError(f"{path.name} does not have the CRC that the archive states. Get the archive again")
+                raise ValueError(f"{path.name} does not have the CRC that the archive states")
         _move_into(Path(unchecked), folder)
     return size
 

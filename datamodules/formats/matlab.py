@@ -48,7 +48,9 @@ def read_variables(path: Path, required: Collection[str], optional: Collection[s
     with _opened(path) as readers:
         found = {name: readers[name]() for name in (*required, *optional) if name in readers}
     if missing := [name for name in required if name not in found]:
-        raise InputError(f"{path} lacks {name_some(missing)}. It holds {name_some(readers, 10) or 'nothing'}.")
+        raise InputError(
+            f"{path} lacks {name_some(missing)}. It holds {name_some(readers, 10) or 'nothing'}. Give another file."
+        )
     return found
 
 

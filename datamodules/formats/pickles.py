@@ -58,7 +58,10 @@ class _Unpickler(pickle.Unpickler):
 def read_pickle(path: Path) -> Any:
     """Return an array, or a list of strings or numbers. A list of arrays is stacked."""
     if path.stat().st_size > MAX_PICKLE_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_PICKLE_BYTES >> 30} GiB for a pickle.")
+        raise InputError(
+            f"{path} is larger than the limit of {MAX_PICKLE_BYTES >> 30} GiB for a pickle. "
+            "Convert it to a feature file."
+        )
     data = path.read_bytes()
     if data.startswith((b"(l", b"cnumpy")):  # Protocol 0 is text, and some copies have Windows line ends.
         data = data.replace(b"\r\n", b"\n")
@@ -73,7 +76,7 @@ def read_pickle(path: Path) -> Any:
             return np.stack([entry.values for entry in content])
         raise ValueError("it holds neither an array nor a flat list")
     except Exception as error:  # The pickle module documents no bound on what damaged input raises.
-        raise InputError(f"{path} is not a pickle of plain data: {error}") from error
+        raise InputError(f"{path} is not a pickle of plain data: {error}. Get it again.") from error
 
 
 def _check_sizes(data: bytes) -> None:

@@ -41,7 +41,10 @@ def with_text(root: Path, items: Sequence[Item], usual_novel: list[str]) -> List
     if folder := find(root, CAPTIONS_FOLDER, "text"):
         files = [folder / item.label / f"{item.path.stem}.txt" for item in items]
         if missing := [file for file in files if not file.is_file()]:
-            raise InputError(f"These caption files are missing: {name_some(missing)}. Every image needs one.")
+            raise InputError(
+                f"These caption files are missing: {name_some(missing)}. "
+                "Every image needs one, so unpack the captions again."
+            )
         items = [replace(item, captions=read_caption_file(file)) for item, file in zip(items, files, strict=True)]
     if vectors := find(root, f"train/{EMBEDDINGS}"):
         return Listing(list(items), novel, _stored_vectors(vectors.parents[1], items), "char-CNN-RNN")
@@ -54,11 +57,15 @@ def _stored_vectors(folder: Path, items: Sequence[Item]) -> Tensor:
         names, vectors = read_pickle(part / "filenames.pickle"), np.asarray(read_pickle(part / EMBEDDINGS))
         if vectors.ndim != 3 or len(vectors) != len(names) or not np.isfinite(vectors).all():
             raise InputError(
-                f"{part / EMBEDDINGS} must hold finite ({len(names)}, captions, width) values, not {vectors.shape}."
+                f"{part / EMBEDDINGS} must hold finite ({len(names)}, captions, width) values, not {vectors.shape}. "
+                "Get it again."
             )
         if by_stem and (other := next(iter(by_stem.values())).shape) != vectors.shape[1:]:
-            raise InputError(f"{part / EMBEDDINGS} has {vectors.shape[1:]} values an image, but its twin has {other}.")
+            raise InputError(
+                f"{part / EMBEDDINGS} has {vectors.shape[1:]} values an image, but its twin has {other}. "
+                "Take both from one download."
+            )
         by_stem |= {Path(str(name)).name: row for name, row in zip(names, vectors, strict=True)}
     if missing := [item.id for item in items if item.path.stem not in by_stem]:
-        raise InputError(f"The pickles in {folder} lack these images: {name_some(missing)}.")
+        raise InputError(f"The pickles in {folder} lack these images: {name_some(missing)}. Get them again.")
     return torch.from_numpy(np.stack([by_stem[item.path.stem] for item in items], dtype=np.float32))

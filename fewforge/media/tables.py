@@ -72,4 +72,6 @@ def _json_rows(path: Path) -> Iterator[tuple[int, Cells]]:
             try:
                 yield number, {**json.loads(line, parse_constant=lambda _: None)}.items()  # NaN is a gap.
             except (ValueError, TypeError, RecursionError) as error:
-                raise InputError(f"{path}, line {number}: not one JSON object ({error}).") from error
+                raise InputError(
+                    f"{path}, line {number}: not one JSON object ({error}). Correct or remove it."
+                ) from error

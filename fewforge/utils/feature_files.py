@@ -175,7 +175,10 @@ def _composed(labels: np.ndarray) -> np.ndarray:
 
 def _check_keys(arrays: dict[str, np.ndarray]) -> None:
     if missing := {"features", "labels"} - arrays.keys():
-        raise InputError(f"it has no {' or '.join(sorted(missing))} array, only {name_some(arrays)}.")
+        raise InputError(
+            f"it has no {' or '.join(sorted(missing))} array, only {name_some(arrays)}. "
+            "Save it with numpy.savez(path, features=..., labels=...)."
+        )
     version = arrays.get("format_version", np.array(FORMAT_VERSION))
     if version.tolist() not in range(1, FORMAT_VERSION + 1):
         raise InputError(f"it has format version {version}. Upgrade fewforge to read it.")

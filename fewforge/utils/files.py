@@ -28,6 +28,10 @@ def written_whole(path: Path) -> Iterator[Path]:
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):  # The user knows only the real name.
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -38,10 +42,11 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return {**json.loads(read_text(path))}
+        return {**json.loads(text)}
     except (ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged, or is not one JSON object: {error}") from error
+        raise InputError(f"{path} is damaged, or is not one JSON object: {error}. Restore or correct it.") from error
 
 
 def read_text(path: Path) -> str:

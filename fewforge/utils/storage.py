@@ -100,7 +100,9 @@ def load_network(path: Path) -> Any:
     except InputError:
         raise
     except (SafetensorError, LookupError, TypeError, ValueError, RuntimeError, ArithmeticError) as error:
-        raise InputError(f"{path} is not a network that fewforge saved, or is damaged: {error}") from error
+        raise InputError(
+            f"{path} is not a network that fewforge saved, or is damaged: {error}. Copy it again, or train it again."
+        ) from error
     return network.requires_grad_(False).eval()
 
 
