@@ -63,9 +63,9 @@ class Domain:
         return Draw(support, asked.nonzero()[:, 0])
 
 
-def load_domains(names=SETS, copies: bool = True) -> list[Domain]:
+def load_domains(names=SETS, copies: bool = True, backbone: Backbone | None = None) -> list[Domain]:
     """The first call encodes every file and its three copies, and later ones read the feature cache."""
-    backbone, domains = Backbone(), []
+    backbone, domains = backbone or Backbone(), []
     for name in names:
         print("Reading", name, file=sys.stderr)
         folder = data_folder() / "domains" / name

@@ -1,8 +1,17 @@
-"""Running a measurement in a process of its own."""
+"""Timing a piece of work, or running it in a process of its own."""
 
+import io
 import os
 import subprocess
 import sys
+import tarfile
+import time
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).parents[1]
+RELEASE, RELEASE_COMMIT = "0.1.0", "70de092"
 
 # A child starts with its parent's peak memory, so a small process goes between.
 LAUNCHER = """
@@ -22,3 +31,24 @@ def measured(*words, **environment):
         sys.exit(done.stderr)
     *lines, memory = done.stdout.splitlines()
     return float(memory), lines
+
+
+def now():
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def timed(work):
+    start = now()
+    result = work()
+    return now() - start, result
+
+
+def release_folder(scratch):
+    """The first release, from this repository's history."""
+    if not (folder := scratch / "release").exists():
+        archive = subprocess.run(["git", "-C", ROOT, "archive", RELEASE_COMMIT], capture_output=True, check=True).stdout
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(folder, filter="data")
+    return folder

@@ -16,6 +16,7 @@ from fewforge.backbones.clips import C3D, TORCHVISION_MODELS, TorchvisionEncoder
 from fewforge.backbones.families import check_image_family
 from fewforge.backbones.hub import fetch
 from fewforge.backbones.images import TransformersEncoder
+from fewforge.backbones.int8_blocks import INT8_VERSION
 from fewforge.backbones.motion import MOTION, MotionEncoder
 from fewforge.backbones.own import backbone_name, own_encoder
 from fewforge.backbones.pretrained import Pretrained
@@ -24,10 +25,11 @@ from fewforge.backbones.trained import TrainedEncoder
 from fewforge.backbones.vjepa import VJepaEncoder
 from fewforge.backbones.xclip import XClipEncoder
 from fewforge.errors import InputError, name_some
+from fewforge.fast.int8 import largest_weight
 from fewforge.features import View, widths_of
 from fewforge.media.folders import Item, is_clip
 from fewforge.media.images import Preprocess
-from fewforge.utils.devices import fast_dtype
+from fewforge.utils.devices import network_dtype
 from fewforge.utils.storage import Network
 
 log = logging.getLogger(__name__)
@@ -102,6 +104,8 @@ class Backbone:
     Args:
         frames: How many frames of a video an image network sees. Video networks have their own number.
         inner_layers: Whether further views, such as inner layers, follow the output of a network that offers them.
+            Without them no product runs in int8, so the papers' pipelines and models of format version 1 get
+            the features of the networks' own libraries.
     """
 
     def __init__(
@@ -119,7 +123,7 @@ class Backbone:
         self.name = "+".join(encoder.name for encoder in self.encoders)
         if not inner_layers:
             for encoder in self.encoders:
-                encoder.inner_views = ()
+                encoder.inner_views, encoder.allows_int8 = (), False
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -132,7 +136,7 @@ class Backbone:
     def to(self, device: torch.device) -> Self:
         """Choose the device, before first use."""
         for encoder in self.encoders:
-            encoder.device, encoder.dtype = device, fast_dtype(device)
+            encoder.device, encoder.dtype = device, network_dtype(device)
         return self
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:
@@ -158,6 +162,12 @@ class Backbone:
         ]
         inner_layers = any(encoder.inner_views for encoder in self.encoders)
         return json.loads(json.dumps({"encoders": encoders, "frames": self.frames, "inner_layers": inner_layers}))
+
+    @property
+    def cache_name(self) -> Any:
+        """The recipe and the precision. Precisions mix in a model, but a cache gives only the one that is asked for."""
+        precisions = [(one.dtype, one.int8 and (INT8_VERSION, largest_weight())) for one in self.encoders]
+        return self.describe(), precisions
 
     @property
     def trained_networks(self) -> dict[int, Network]:

@@ -1,5 +1,6 @@
 """What every pretrained or trained network provides."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -12,12 +13,14 @@ from torch import Tensor
 
 from fewforge.backbones.inner_layers import reduced_width
 from fewforge.errors import InputError
+from fewforge.fast.int8 import largest_weight
 from fewforge.features import View
 from fewforge.media.images import Preprocess
 from fewforge.media.sampling import evenly
-from fewforge.utils.devices import best_device, fast_dtype
+from fewforge.utils.devices import asked_precision, best_device, network_dtype
 
 Forward = Callable[[Tensor], Tensor]
+_loading = threading.RLock()
 
 
 class Encoder(ABC):
@@ -33,6 +36,8 @@ class Encoder(ABC):
         family: The kind of network, where `auto` has defaults for it.
         reads_text: Whether the model also puts text into the space of its output.
         inner_views: The views that follow its output, such as statistics of inner layers.
+        allows_int8: Whether its large products may run in int8, on a CPU that has the kernels.
+        is_thread_safe: Whether several threads may each run it on their own pictures.
     """
 
     name: str
@@ -45,15 +50,21 @@ class Encoder(ABC):
     family = ""
     reads_text = False
     inner_views: Sequence[Any] = ()
+    allows_int8 = is_thread_safe = False
 
     def __init__(self) -> None:
         self.device = best_device()
-        self.dtype = fast_dtype(self.device)
+        self.dtype = network_dtype(self.device)
         self.variant: dict[str, Any] = {}
 
     @abstractmethod
     def load(self) -> Forward:
         """The network on `device` in `dtype`: normalised (B, 3, H, W) or (B, 3, T, H, W) pixels to (B, D)."""
+
+    @property
+    def int8(self) -> bool:
+        """Whether they do. The steps between them then run in `dtype` or float32."""
+        return self.allows_int8 and self.device.type == "cpu" and asked_precision() is None and largest_weight() > 0
 
     def follow(self, variant: dict[str, Any]) -> None:
         """Make features as a recipe's variant says, or refuse to."""
@@ -69,7 +80,10 @@ class Encoder(ABC):
 
     @cached_property
     def network(self) -> Forward:
-        return self.load()
+        with _loading:  # Since Python 3.12, each waiting thread would otherwise load a copy.
+            if "network" not in vars(self):
+                vars(self)["network"] = self.load()
+            return vars(self)["network"]
 
     @cached_property
     def width(self) -> int:

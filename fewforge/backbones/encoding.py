@@ -1,8 +1,6 @@
 """Images and videos to features, decoded ahead of the network."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -29,19 +27,22 @@ from fewforge.backbones.pieces import (
 from fewforge.errors import InputError, UnreadableError
 from fewforge.media.cuts import CUT_SAMPLER, find_cuts
 from fewforge.media.folders import Item, as_item
+from fewforge.media.near_copies import perceptual_hash
 from fewforge.media.player import Player
 from fewforge.media.sampling import sample_ranges, sample_windows
 from fewforge.media.timeline import Frame, Span, chunks
+from fewforge.utils.threads import mapped_ahead, side_by_side, worker_count
 
-__all__ = ["Source", "Window", "batched", "encode", "encode_windows", "encode_with_pictures", "read_windows"]
+__all__ = ["Source", "Window", "batched", "encode", "encode_windows", "encode_with_hashes", "read_windows"]
 
 T = TypeVar("T")
 Change = Callable[[np.ndarray], np.ndarray]
-Result = tuple[Tensor, list[np.ndarray]] | InputError
+Result = tuple[Tensor, np.ndarray] | InputError
 # A tag, the pieces for each network or the error in their place, and all frames for the networks that read chunks.
 Job = tuple[T, Pieces | InputError, Callable[[], Iterable[Frame]]]
 
 PICTURES_PER_BATCH = {"cpu": 8, "cuda": 128}
+PICTURES_PER_WORKER = 4
 # A network that sees whole clips takes this many times as many frames at once.
 CLIP_BATCH_FACTOR = 4
 # Decoded clips are large, so no more than this many make a batch.
@@ -59,14 +60,12 @@ class Window:
 
 def encode(backbone: Backbone, sources: Iterable[Source]) -> Iterator[Tensor | InputError]:
     """Yield each source's (D,) features, or the error that names it. Only a few sources are in memory at a time."""
-    for result in encode_with_pictures(backbone, sources):
+    for result in encode_with_hashes(backbone, sources):
         yield result if isinstance(result, InputError) else result[0]
 
 
-def encode_with_pictures(
-    backbone: Backbone, sources: Iterable[Source], change: Change | None = None
-) -> Iterator[Result]:
-    """Like `encode`, with the pictures that the first network saw. Image networks see each after `change`.
+def encode_with_hashes(backbone: Backbone, sources: Iterable[Source], change: Change | None = None) -> Iterator[Result]:
+    """Like `encode`, with the hash of what the first network saw. Image networks see each picture after `change`.
 
     Time ranges of one video that follow each other in `sources` are read in one pass.
     """
@@ -116,54 +115,58 @@ def batched(values: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
+def _runs_side_by_side(backbone: Backbone) -> bool:
+    return all(encoder.device.type == "cpu" and encoder.is_thread_safe for encoder in backbone.encoders)
+
+
 def _sources_per_batch(backbone: Backbone) -> int:
-    size = PICTURES_PER_BATCH[backbone.encoders[0].device.type]
-    return min(size, MOST_CLIPS) if any(isinstance(encoder, ClipEncoder) for encoder in backbone.encoders) else size
+    sees_clips = any(isinstance(encoder, ClipEncoder) for encoder in backbone.encoders)
+    if _runs_side_by_side(backbone):
+        return 1 if sees_clips else PICTURES_PER_WORKER
+    size = _pictures_per_batch(backbone.encoders[0])
+    return min(size, MOST_CLIPS) if sees_clips else size
+
+
+def _pictures_per_batch(encoder: Encoder) -> int:
+    return PICTURES_PER_BATCH.get(encoder.device.type, PICTURES_PER_BATCH["cpu"])
 
 
 def _run(backbone: Backbone, jobs: Iterable[Job[T]], change: Change | None = None) -> Iterator[tuple[T, Result]]:
-    size = PICTURES_PER_BATCH[backbone.encoders[0].device.type]
-    for batch in batched(jobs, _sources_per_batch(backbone)):
-        pooled = []
-        for position, encoder in enumerate(backbone.encoders):
-            own = [pieces[position] for _, pieces, _ in batch if not isinstance(pieces, InputError)]
-            flat = [
-                change(piece) if change and not encoder.clip_frames else piece for pieces in own for piece in pieces
-            ]
-            each = max(1, CLIP_BATCH_FACTOR * size // encoder.clip_frames) if encoder.clip_frames else size
-            features = torch.cat([encoder(part) for part in batched(flat, each)]) if flat else torch.empty(0)
-            pooled.append(iter(features.split([len(pieces) for pieces in own])))
-        for tag, pieces, frames in batch:
-            if isinstance(pieces, InputError):
-                yield tag, pieces
-                continue
-            parts = [next(features).mean(0) for features in pooled]
-            try:
-                for position, encoder in enumerate(backbone.encoders):
-                    if reads_chunks(encoder):
-                        parts[position] = _encode_chunks(encoder, frames())
-            except UnreadableError as error:
-                yield tag, error
-                continue
-            seen = [frame for clip in pieces[0] for frame in clip] if backbone.encoders[0].clip_frames else pieces[0]
-            yield tag, (backbone.join(parts), seen)
+    each = side_by_side if _runs_side_by_side(backbone) else map
+    batches = batched(jobs, _sources_per_batch(backbone))
+    for results in each(partial(_run_batch, backbone, change), batches):
+        yield from results
+
+
+def _run_batch(backbone: Backbone, change: Change | None, batch: list[Job[T]]) -> list[tuple[T, Result]]:
+    pooled = []
+    for position, encoder in enumerate(backbone.encoders):
+        own = [pieces[position] for _, pieces, _ in batch if not isinstance(pieces, InputError)]
+        flat = [change(piece) if change and not encoder.clip_frames else piece for pieces in own for piece in pieces]
+        size = _pictures_per_batch(encoder)
+        each = max(1, CLIP_BATCH_FACTOR * size // encoder.clip_frames) if encoder.clip_frames else size
+        features = torch.cat([encoder(part) for part in batched(flat, each)]) if flat else torch.empty(0)
+        pooled.append(iter(features.split([len(pieces) for pieces in own])))
+
+    def finished(pieces: Pieces, frames: Callable[[], Iterable[Frame]]) -> Result:
+        parts = [next(features).mean(0) for features in pooled]
+        try:
+            for position, encoder in enumerate(backbone.encoders):
+                if reads_chunks(encoder):
+                    parts[position] = _encode_chunks(encoder, frames())
+        except UnreadableError as error:
+            return error
+        seen = [frame for clip in pieces[0] for frame in clip] if backbone.encoders[0].clip_frames else pieces[0]
+        return backbone.join(parts), perceptual_hash(seen)
+
+    return [(tag, own if isinstance(own, InputError) else finished(own, frames)) for tag, own, frames in batch]
 
 
 def _decoded_ahead(backbone: Backbone, sources: Iterable[Source]) -> Iterator[Job[None]]:
-    ahead = 2 * _sources_per_batch(backbone)
-    waiting: deque[tuple[Source, Future[Pieces | InputError]]] = deque()
+    def decoded(source: Source) -> Job[None]:
+        return None, source_pieces(backbone, source), partial(source_frames, source)
 
-    def oldest() -> Job[None]:
-        source, future = waiting.popleft()
-        return None, future.result(), partial(source_frames, source)
-
-    with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
-        for source in sources:
-            waiting.append((source, pool.submit(source_pieces, backbone, source)))
-            if len(waiting) > ahead:
-                yield oldest()
-        while waiting:
-            yield oldest()
+    return mapped_ahead(decoded, sources, 2 * max(worker_count(), _sources_per_batch(backbone)))
 
 
 def _encode_ranges(backbone: Backbone, path: Path, spans: Sequence[Span], change: Change | None) -> Iterator[Result]:
@@ -216,6 +219,6 @@ def _encode_chunks(encoder: Encoder, frames: Iterable[Frame]) -> Tensor:
     clips = (
         np.stack([encoder.prepare(frame.picture()) for frame in chunk]) for chunk in chunks(frames, encoder.clip_frames)
     )
-    for batch in batched(clips, PICTURES_PER_BATCH[encoder.device.type] // 8):
+    for batch in batched(clips, _pictures_per_batch(encoder) // 8):
         total, count = total + encoder(batch).sum(0), count + len(batch)
     return total / count

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from fewforge.backbones import Backbone
 from fewforge.backbones.cache import Cache, file_key
-from fewforge.backbones.encoding import Source, batched, encode_with_pictures
+from fewforge.backbones.encoding import Source, batched, encode_with_hashes
 from fewforge.errors import InputError, UnreadableError
 from fewforge.features import FeatureSet
 from fewforge.media.copies import COPIES
 from fewforge.media.digests import change_marks, media_digest, video_digest
 from fewforge.media.folders import Item, as_item, source_groups
-from fewforge.media.near_copies import HASH_BYTES, perceptual_hash
+from fewforge.media.near_copies import HASH_BYTES
 from fewforge.utils.feature_files import caption_column
 from fewforge.utils.files import DIGEST_LENGTH, bytes_digest, digest, file_digest
 from fewforge.utils.progress import progress
@@ -50,7 +50,7 @@ def extract(
     """Encode each source, or its copy of that name in `COPIES`. An error stands for one that cannot be read."""
     # A folder of frames may have many thousands, so it is looked through once for all its ranges.
     marks_of, digest_of = lru_cache(None)(change_marks), lru_cache(None)(video_digest)
-    with Cache((backbone.describe(), backbone.encoders[0].dtype), cache) as stored:
+    with Cache(backbone.cache_name, cache) as stored:
         results: dict[int, Encoded | InputError] = {}
         keys: dict[int, str | None] = {}
         moved: list[tuple[str, bytes]] = []
@@ -67,7 +67,7 @@ def extract(
             else:
                 keys[row] = key
         keys = dict(sorted(keys.items(), key=lambda entry: _reading_order(sources[entry[0]])))
-        encoded = encode_with_pictures(backbone, (sources[row] for row in keys), COPIES[copy] if copy else None)
+        encoded = encode_with_hashes(backbone, (sources[row] for row in keys), COPIES[copy] if copy else None)
         job = f"Encoding {copy} copies" if copy else "Extracting features"
         for part in batched(progress(zip(keys, encoded, strict=True), job, len(keys)), FILES_PER_COMMIT):
             entries = []
@@ -75,9 +75,7 @@ def extract(
                 if isinstance(result, InputError):
                     results[row] = result
                     continue
-                results[row] = new = Encoded(
-                    result[0], perceptual_hash(result[1]), content_digest(sources[row], digest_of)
-                )
+                results[row] = new = Encoded(*result, content_digest(sources[row], digest_of))
                 if file := keys[row]:
                     entries.append((file, new.to_bytes()))
                     entries.append((digest(new.digest, copy), (new.digest + file).encode()))

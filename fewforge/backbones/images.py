@@ -8,8 +8,10 @@ from torch import Tensor
 from fewforge.backbones.base import Encoder, Forward
 from fewforge.backbones.families import IMAGE_TEXT_FAMILIES
 from fewforge.backbones.inner_layers import INNER_VIEWS
+from fewforge.backbones.int8_blocks import fits_int8
 from fewforge.backbones.pretrained import WEIGHTS, Pretrained, load_transformer
 from fewforge.backbones.processors import read_processor
+from fewforge.backbones.transformer import Weights
 from fewforge.backbones.vit import VisionTransformer, vision_settings
 from fewforge.errors import InputError
 
@@ -35,9 +37,10 @@ class TransformersEncoder(Encoder):
         self.lean = vision_settings(model.config) if fits_lean else None
         if self.lean:
             self.width, self.family, self.inner_views = self.lean["hidden_size"], self.lean["model_type"], INNER_VIEWS
+            self.allows_int8, self.is_thread_safe = fits_int8(self.lean), True
 
     def load(self) -> Forward:
-        network = self._lean_network() if self.lean else self._library_network()
+        network = self.lean_network() if self.lean else self._library_network()
 
         def forward(pixels: Tensor) -> Tensor:
             try:
@@ -52,9 +55,9 @@ class TransformersEncoder(Encoder):
 
         return forward
 
-    def _lean_network(self) -> Forward:
-        file, settings = self.model.folder / WEIGHTS, self.lean or {}
-        return VisionTransformer(file, settings, self.preprocess.crop, self.inner_views, self.device, self.dtype)
+    def lean_network(self) -> Forward:
+        weights = Weights.open(self.model.folder / WEIGHTS, self.lean or {}, self.device, self.dtype)
+        return VisionTransformer(weights, self.preprocess.crop, self.inner_views, self.revision if self.int8 else None)
 
     def _library_network(self) -> Forward:
         kind = "AutoModel" if self.reads_text else IMAGE_TEXT_FAMILIES.get(self.kind, "AutoModel")

@@ -37,12 +37,14 @@ class InnerView:
         """The indices of its blocks in a network of `depth` blocks."""
         return [max(0, round(share * depth) - 1) for share in self.depths]
 
-    def __call__(self, patches: Mapping[int, Tensor], depth: int) -> Tensor:
-        """The (B, side * side, W) layer-normalised patch tokens of each block to (B, 4 W / 3) unit vectors."""
-        statistics = torch.cat([patch_statistics(patches[block], self.margin) for block in self.blocks(depth)], 1)
-        width = reduced_width(next(iter(patches.values())).shape[2])
-        # A random projection nearly keeps all distances, which are all that `auto` reads.
-        return F.normalize(fast_linear(statistics, random_signs(width, statistics.shape[1], statistics.device)), dim=1)
+    def statistics(self, patches: Mapping[int, Tensor], depth: int) -> Tensor:
+        """The (B, side * side, W) layer-normalised patch tokens of each block to (B, 4 W) for each of its own."""
+        return torch.cat([patch_statistics(patches[block], self.margin) for block in self.blocks(depth)], 1)
+
+    def reduced(self, statistics: Tensor, token_width: int) -> Tensor:
+        """(B, 4 W / 3) unit vectors. A random projection nearly keeps the distances, which `auto` reads."""
+        signs = random_signs(reduced_width(token_width), statistics.shape[1], statistics.device)
+        return F.normalize(fast_linear(statistics, signs), dim=1)
 
 
 INNER_VIEWS = (

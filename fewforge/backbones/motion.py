@@ -63,7 +63,7 @@ class MotionEncoder(ClipEncoder):
 
     name, revision, family = MOTION, REVISION, FAMILY
     preprocess = Preprocess((SIDE, SIDE), SIDE)
-    clip_frames = 2 * STEPS
+    clip_frames, is_thread_safe = 2 * STEPS, True
     inner_views = (EITHER_WAY, CAMERA)
 
     def __init__(self) -> None:

@@ -36,7 +36,8 @@ def placed(backbone: Backbone, device: torch.device, precision: str | None = Non
     if precision is not None and precision not in PRECISIONS:
         raise InputError(f"Features cannot be extracted in {precision}. Choose one of {', '.join(PRECISIONS)}.")
     for encoder in backbone.to(device).encoders:
-        encoder.dtype = PRECISIONS[precision] if precision else encoder.dtype
+        if precision:
+            encoder.dtype, encoder.allows_int8 = PRECISIONS[precision], False
     return backbone
 
 
@@ -69,7 +70,7 @@ def _check_same_job(backbone: Backbone, items: Sequence[Item]) -> None:
 
 
 def _cached_rows(backbone: Backbone, items: Sequence[Item]) -> list[int]:
-    with Cache((backbone.describe(), backbone.encoders[0].dtype)) as cache:
+    with Cache(backbone.cache_name) as cache:
         return [row for row, item in enumerate(items) if (key := cache_key(item)) and cache.get(key)]
 
 

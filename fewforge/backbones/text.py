@@ -16,8 +16,9 @@ from fewforge.backbones.families import JOINT_FAMILIES, OFFSET_FAMILIES, check_t
 from fewforge.backbones.hub import fetch
 from fewforge.backbones.pretrained import load_tokenizer, load_transformer
 from fewforge.backbones.sentences import SentenceSteps
+from fewforge.backbones.text_towers import TextTower, text_settings
 from fewforge.errors import InputError
-from fewforge.utils.devices import best_device, fast_dtype
+from fewforge.utils.devices import best_device, network_dtype
 from fewforge.utils.files import digest
 from fewforge.utils.progress import progress
 
@@ -89,9 +90,14 @@ class TextEncoder:
         self.max_tokens = min(MAX_TOKENS, (self.steps and self.steps.max_tokens) or MAX_TOKENS)
 
     @cached_property
+    def tower(self) -> TextTower | None:
+        settings = text_settings(self.model)
+        return TextTower(self.model, settings, self.device, network_dtype(self.device)) if settings else None
+
+    @cached_property
     def network(self) -> Any:
         kind = TEXT_CLASSES.get(self.kind, "AutoModel")
-        return load_transformer(self.model, kind, dtype=fast_dtype(self.device)).to(self.device)
+        return load_transformer(self.model, kind, dtype=network_dtype(self.device)).to(self.device)
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -100,7 +106,7 @@ class TextEncoder:
     def cached(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
         """Encode texts, which should come sorted by length, unless an earlier command did."""
         limit = () if self.max_tokens == MAX_TOKENS else (self.max_tokens,)
-        with Cache(("text", self.revision, fast_dtype(self.device), *limit)) as cache:
+        with Cache(("text", self.revision, network_dtype(self.device), *limit)) as cache:
             vectors = {text: np.frombuffer(found, "<f4") for text in texts if (found := cache.get(digest(text)))}
             missing = [text for text in texts if text not in vectors]
             for start in progress(range(0, len(missing), CAPTIONS_PER_COMMIT), "Encoding captions"):
@@ -113,7 +119,9 @@ class TextEncoder:
     @torch.inference_mode()
     def encode(self, texts: list[str]) -> np.ndarray:
         with torch.autocast(self.device.type, enabled=False):
-            if self.steps:
+            if self.tower:
+                vectors = self.tower(texts)
+            elif self.steps:
                 tokens = self._tokens([self.steps.prepare(text) for text in texts], padding=True)
                 vectors = self.steps(self.network(**tokens, return_dict=True)[0], tokens["attention_mask"])
             elif self.kind == "siglip":

@@ -1,7 +1,6 @@
 """DINOv2 and SigLIP, the default pair, run straight from their weight files."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,19 +8,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.backbones.inner_layers import InnerView
-from fewforge.backbones.transformer import GELUS, Transformer
+from fewforge.backbones.int8_blocks import int8_blocks
+from fewforge.backbones.transformer import CLIP_NAMES, GELUS, BlockNames, Dense, Weights, patch_tokens
+from fewforge.fast.linear import fast_linear
 
-# The names of a block's layers: its list, two norms, query, key, value, output, and the two of the MLP.
-LAYER_NAMES = {
-    "dinov2": (
-        *("encoder.layer", "norm1", "norm2", "attention.attention.query", "attention.attention.key"),
-        *("attention.attention.value", "attention.output.dense", "mlp.fc1", "mlp.fc2"),
-    ),
-    "siglip": (
-        *("encoder.layers", "layer_norm1", "layer_norm2", "self_attn.q_proj", "self_attn.k_proj"),
-        *("self_attn.v_proj", "self_attn.out_proj", "mlp.fc1", "mlp.fc2"),
-    ),
-}
+DINO_NAMES = BlockNames(
+    norms=("norm1", "norm2"),
+    projections=tuple(f"attention.attention.{name}" for name in ("query", "key", "value")),
+    output="attention.output.dense",
+    gains=("layer_scale1.lambda1", "layer_scale2.lambda1"),
+)
 
 
 def vision_settings(config: dict[str, Any]) -> dict[str, Any] | None:
@@ -37,70 +33,79 @@ def vision_settings(config: dict[str, Any]) -> dict[str, Any] | None:
     return settings | {"model_type": config["model_type"]} if known else None
 
 
-class VisionTransformer(Transformer):
-    def __init__(
-        self,
-        file: Path,
-        settings: dict[str, Any],
-        side: int,
-        inner_views: Sequence[InnerView],
-        device: torch.device,
-        dtype: torch.dtype,
-    ) -> None:
-        super().__init__(file, settings, lambda name: not name.startswith("text_model"))
-        self.inner_views, self.is_dino = inner_views, settings["model_type"] == "dinov2"
-        self.names = LAYER_NAMES[settings["model_type"]]
+class VisionTransformer:
+    """`side` is that of the pictures. With the `revision` of the weights, the blocks run in int8."""
+
+    def __init__(self, weights: Weights, side: int, inner_views: Sequence[InnerView], revision: str | None) -> None:
+        self.inner_views, self.dtype, self.int8 = inner_views, weights.dtype, revision is not None
+        self.is_dino = weights.settings["model_type"] == "dinov2"
+        stem = "embeddings.patch_embeddings.projection" if self.is_dino else "embeddings.patch_embedding"
+        self.stem = weights[f"{stem}.weight"], weights[f"{stem}.bias"]
+        stack = ("encoder.layer", DINO_NAMES) if self.is_dino else ("encoder.layers", CLIP_NAMES)
+        self.blocks = int8_blocks(weights, revision, *stack) if revision else weights.blocks(*stack)
         if self.is_dino:
-            self._resize_positions(side)
-        self._move(device, dtype)
+            self.class_token, self.norm = weights["embeddings.cls_token"], weights.norm("layernorm")
+            trained = weights.in_float32()["embeddings.position_embeddings"].cpu()
+            self.positions = _resized(trained, side // self.stem[0].shape[-1]).to(weights.device, weights.dtype)
+        else:
+            self.positions, self.norm = weights["embeddings.position_embedding.weight"], weights.norm("post_layernorm")
+            self.head = AttentionPool(weights)
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """(B, 3, H, W) to (B, D): the pooled output, followed by the inner views."""
-        stem = "embeddings.patch_embeddings.projection" if self.is_dino else "embeddings.patch_embedding"
-        tokens = self._patch_tokens(pixels, self[f"{stem}.weight"], self[f"{stem}.bias"])
+        parts = map(self._through_blocks, pixels.split(1) if self.int8 else [pixels])
+        tokens, *statistics = map(torch.cat, zip(*parts, strict=True))
+        output = self.norm(tokens)[:, 0] if self.is_dino else self.head(self.norm(tokens))
+        inner = (view.reduced(own, tokens.shape[2]) for view, own in zip(self.inner_views, statistics, strict=True))
+        return torch.cat([output.float(), *inner], 1)
+
+    def _through_blocks(self, pixels: Tensor) -> list[Tensor]:
+        """The (B, N, W) tokens that the output is made of, and the statistics of each inner view."""
+        tokens = patch_tokens(pixels, *self.stem)
         if self.is_dino:
-            tokens = torch.cat([self["embeddings.cls_token"].expand(len(tokens), -1, -1), tokens], 1)
-        tokens += self["embeddings.position_embeddings" if self.is_dino else "embeddings.position_embedding.weight"]
-        depth = self.settings["num_hidden_layers"]
+            tokens = torch.cat([self.class_token.expand(len(tokens), -1, -1), tokens], 1)
+        tokens, depth = self.blocks.basis(tokens + self.positions), len(self.blocks.layers)
         pooled_blocks = {block for view in self.inner_views for block in view.blocks(depth)}
         patches_after = {}
-        for index in range(depth):
+        for index, block in enumerate(self.blocks.layers):
             class_token_only = self.is_dino and index == depth - 1 and index not in pooled_blocks
-            tokens = self._block(tokens, index, class_token_only)
+            tokens = block(tokens, 1 if class_token_only else None)
             if index in pooled_blocks:
-                patch_tokens = tokens[:, 1:] if self.is_dino else tokens
-                patches_after[index] = F.layer_norm(patch_tokens.float(), tokens.shape[2:])
-        if self.is_dino:
-            output = self._norm(tokens[:, 0], "layernorm")
-        else:
-            output = self._pool(self._norm(tokens, "post_layernorm"))
-        return torch.cat([output.float(), *(view(patches_after, depth) for view in self.inner_views)], 1)
+                patches = self.blocks.basis(tokens[:, 1:] if self.is_dino else tokens)
+                patches_after[index] = F.layer_norm(patches.float(), tokens.shape[2:])
+        last = self.blocks.basis(tokens[:, :1] if self.is_dino else tokens).to(self.dtype)
+        return [last, *(view.statistics(patches_after, depth) for view in self.inner_views)]
 
-    def _block(self, tokens: Tensor, index: int, class_token_only: bool) -> Tensor:
-        block = f"{self.names[0]}.{index}"
-        norm1, norm2, query, key, value, output, widen, narrow = (f"{block}.{name}" for name in self.names[1:])
-        asking = context = self._norm(tokens, norm1)
-        if class_token_only:
-            tokens, asking = tokens[:, :1].clone(), asking[:, :1].contiguous()
-        attended = self._attend(self._linear(asking, query), self._linear(context, key), self._linear(context, value))
-        self._add(tokens, self._linear(attended, output), f"{block}.layer_scale1.lambda1")
-        self._add(tokens, self._mlp(self._norm(tokens, norm2), widen, narrow), f"{block}.layer_scale2.lambda1")
-        return tokens
 
-    def _pool(self, tokens: Tensor) -> Tensor:
-        """SigLIP's head: one learned query attends to all tokens."""
-        weights, biases = (self[f"head.attention.in_proj_{name}"].chunk(3) for name in ("weight", "bias"))
-        inputs = self["head.probe"].repeat(len(tokens), 1, 1), tokens, tokens
-        query, key, value = map(F.linear, inputs, weights, biases)
-        pooled = self._linear(self._attend(query, key, value), "head.attention.out_proj")
-        return (pooled + self._mlp(self._norm(pooled, "head.layernorm"), "head.mlp.fc1", "head.mlp.fc2"))[:, 0]
+class AttentionPool:
+    """SigLIP's head: one learned query attends to all tokens.
 
-    def _add(self, tokens: Tensor, change: Tensor, scale: str) -> None:
-        tokens.addcmul_(change, self[scale]) if self.is_dino else tokens.add_(change)
+    The query is fixed, so it is multiplied into the keys' weights, and the tokens are pooled before they become values.
+    """
 
-    def _resize_positions(self, side: int) -> None:
-        positions = self["embeddings.position_embeddings"].float()
-        trained = round((positions.shape[1] - 1) ** 0.5)
-        wanted = side // self["embeddings.patch_embeddings.projection.weight"].shape[-1]
-        grid = F.interpolate(positions[:, 1:].mT.unflatten(2, (trained, trained)), (wanted, wanted), mode="bicubic")
-        self.weights["embeddings.position_embeddings"] = torch.cat([positions[:, :1], grid.flatten(2).mT], 1)
+    def __init__(self, weights: Weights) -> None:
+        exact, heads = weights.in_float32(), weights.settings["num_attention_heads"]
+        (to_query, to_key, to_value), (query_bias, _, value_bias) = (
+            exact[f"head.attention.in_proj_{name}"].chunk(3) for name in ("weight", "bias")
+        )
+        query = (to_query @ exact["head.probe"].flatten() + query_bias).view(heads, 1, -1)
+        to_score = query @ to_key.unflatten(0, (heads, -1)) / query.shape[2] ** 0.5  # The keys' bias cancels out.
+        self.to_score = to_score[:, 0].to(weights.dtype)
+        self.values = Dense(to_value.to(weights.dtype), value_bias.to(weights.dtype))
+        self.output = weights.dense("head.attention.out_proj")
+        self.widen, self.narrow = weights.widening("head.mlp.fc1", "head.layernorm"), weights.dense("head.mlp.fc2")
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        """(B, N, W) to (B, W)."""
+        heads = len(self.to_score)
+        by_head = fast_linear(tokens, self.to_score).mT.softmax(2) @ tokens
+        own_values = self.values(by_head).unflatten(2, (heads, -1)).diagonal(dim1=1, dim2=2)
+        pooled = self.output(own_values.mT.flatten(1))
+        return pooled + self.narrow(self.widen(pooled))
+
+
+def _resized(positions: Tensor, side: int) -> Tensor:
+    """(1, 1 + N, W) positions of the class token and a square of patches, for `side` x `side` patches."""
+    trained = round((positions.shape[1] - 1) ** 0.5)
+    grid = F.interpolate(positions[:, 1:].mT.unflatten(2, (trained, trained)), (side, side), mode="bicubic")
+    return torch.cat([positions[:, :1], grid.flatten(2).mT], 1)

@@ -1,5 +1,6 @@
 """The one device policy: where to compute, and in which precision."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,6 +11,8 @@ import torch
 from fewforge.errors import InputError
 
 DEVICE_TYPES = ("cuda", "mps", "cpu")  # The fastest first.
+PRECISION_VARIABLE = "FEWFORGE_PRECISION"
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 _chosen: ContextVar[torch.device | None] = ContextVar("device", default=None)
 
@@ -52,6 +55,18 @@ def has_fast_bf16(device_type: str) -> bool:
 
 def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_fast_bf16(device.type) else torch.float32
+
+
+def asked_precision() -> torch.dtype | None:
+    """The precision that the user wants of pretrained networks, or None for the fastest, which may be int8."""
+    name = os.environ.get(PRECISION_VARIABLE, "").strip().lower()
+    if name and name not in PRECISIONS:
+        raise InputError(f"{PRECISION_VARIABLE} is {name!r}. Set it to {' or '.join(PRECISIONS)}, or unset it.")
+    return PRECISIONS.get(name)
+
+
+def network_dtype(device: torch.device) -> torch.dtype:
+    return asked_precision() or fast_dtype(device)
 
 
 def _device_count(kind: str) -> int:

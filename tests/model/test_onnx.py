@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from fewforge import Classifier
-from fewforge.backbones import base
 from fewforge.backbones.onnx_resizing import resizing_graph
 from fewforge.errors import InputError
 from fewforge.media.images import Preprocess
@@ -32,7 +31,7 @@ PICTURES = [np.asarray(samples.picture(number, "asked").resize((40 + 9 * number,
 
 @pytest.fixture(autouse=True)
 def in_float32(monkeypatch):
-    monkeypatch.setattr(base, "fast_dtype", lambda _: torch.float32)
+    monkeypatch.setenv("FEWFORGE_PRECISION", "float32")
 
 
 @cache

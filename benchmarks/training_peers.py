@@ -1,30 +1,22 @@
-"""The peers of the speed benchmark, written as a competent user would: float32, eager, with the usual libraries."""
+"""The peers of the training jobs, written as a competent user would: eager, with the usual libraries.
 
-import sys
+A `tuned` one also has fused Adam, and mixed precision where that is faster.
+"""
+
 from itertools import pairwise
-from pathlib import Path
 
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-
-def easyfsl_loader(features, labels, way, shot, episodes):
-    from easyfsl.datasets import FeaturesDataset
-    from easyfsl.samplers import TaskSampler
-
-    # easyfsl 1.5 passes an argument that torch's Sampler no longer takes.
-    torch.utils.data.Sampler.__init__ = lambda self, data_source=None: None
-    dataset = FeaturesDataset(labels.tolist(), features, [str(label) for label in labels.unique().tolist()])
-    sampler = TaskSampler(dataset, way, shot, 15, episodes)
-    return torch.utils.data.DataLoader(dataset, batch_sampler=sampler, collate_fn=sampler.episodic_collate_fn)
+from fewforge.utils.devices import best_device, has_fast_bf16
 
 
 def mlp(*sizes):
     return nn.Sequential(*[part for pair in pairwise(sizes) for part in (nn.LeakyReLU(0.2), nn.Linear(*pair))][1:])
 
 
-def protogan_steps(base, steps, device):
+def protogan_steps(base, steps, device, tuned):
     """Yield after each generator step, with its reconstruction loss."""
     features, labels, width = (base.features / base.features.std()).to(device), base.labels.to(device), base.width
     prototypes = F.normalize(F.adaptive_avg_pool1d(base.class_means(), 128)).to(device) * 128**0.5
@@ -34,7 +26,8 @@ def protogan_steps(base, steps, device):
         mlp(width + 128, 1024, 1),
     )
     nn.ModuleList([generator, decoder, critic]).to(device)
-    options = {"lr": 1e-3, "betas": (0.5, 0.999), "weight_decay": 1e-4}
+    options = {"lr": 1e-3, "betas": (0.5, 0.999), "weight_decay": 1e-4, "fused": tuned}
+    mixed = torch.autocast(device.type, torch.bfloat16, tuned and has_fast_bf16(device.type))
     for_generator = torch.optim.Adam([*generator.parameters(), *decoder.parameters()], **options)
     for_critic = torch.optim.Adam(critic.parameters(), **options)
 
@@ -50,25 +43,27 @@ def protogan_steps(base, steps, device):
 
     for _ in range(steps):
         for _ in range(5):
-            with torch.no_grad():
+            with torch.no_grad(), mixed:
                 real, _, conditions, fake = batch()
-            between = torch.lerp(fake, real, torch.rand(64, 1, device=device)).requires_grad_()
-            scores = [critic(torch.cat([rows, conditions], 1)) for rows in (real, fake, between)]
+            between = torch.lerp(fake.float(), real, torch.rand(64, 1, device=device)).requires_grad_()
+            with mixed:
+                scores = [critic(torch.cat([rows, conditions], 1)).float() for rows in (real, fake, between)]
             (gradients,) = torch.autograd.grad(scores[2].sum(), between, create_graph=True)
             for_critic.zero_grad()
             (scores[1].mean() - scores[0].mean() + 10 * (gradients.norm(dim=1) - 1).square().mean()).backward()
             for_critic.step()
-        real, classes, conditions, fake = batch()
-        reconstruction = 1 - F.cosine_similarity(decoder(fake), conditions).mean()
-        embedding = (F.normalize(real) @ F.normalize(fake).T).relu()[classes[:, None] != classes].mean()
+        with mixed:
+            real, classes, conditions, fake = batch()
+            reconstruction = 1 - F.cosine_similarity(decoder(fake), conditions).mean()
+            embedding = (F.normalize(real) @ F.normalize(fake).T).relu()[classes[:, None] != classes].mean()
+            loss = -critic(torch.cat([fake, conditions], 1)).mean() + 0.01 * reconstruction + 0.1 * embedding
         for_generator.zero_grad()
-        loss = -critic(torch.cat([fake, conditions], 1)).mean() + 0.01 * reconstruction + 0.1 * embedding
         loss.backward(inputs=for_generator.param_groups[0]["params"])
         for_generator.step()
         yield reconstruction.detach()
 
 
-def tcgan_steps(base, steps):
+def tcgan_steps(base, steps, tuned):
     """Yield after each step, with its discriminator loss. The networks are fewforge's own."""
     from fewforge.networks.tcgan import RANDOM_WIDTH, CaptionToFeature, Discriminator
 
@@ -77,7 +72,7 @@ def tcgan_steps(base, steps):
     generator = CaptionToFeature(text.shape[2], base.width, "convolutions")
     discriminator = Discriminator(text.shape[2], base.width, len(base.classes))
     for_generator, for_discriminator = (
-        torch.optim.Adam(net.parameters(), 2e-4, (0.5, 0.999)) for net in (generator, discriminator)
+        torch.optim.Adam(net.parameters(), 2e-4, (0.5, 0.999), fused=tuned) for net in (generator, discriminator)
     )
 
     def bce(logits, target, weight=None):
@@ -102,12 +97,14 @@ def tcgan_steps(base, steps):
         yield loss.detach()
 
 
-def train_encoder(folder, classes, epochs):
+def train_encoder(folder, classes, epochs, tuned):
     """Return the last epoch's mean loss."""
     import pytorch_lightning as pl
     from torchvision import datasets, transforms
 
     from fewforge.backbones.resnet import HalfResNet
+
+    layout = torch.channels_last if tuned else torch.contiguous_format
 
     class Plain(pl.LightningModule):
         def __init__(self):
@@ -115,12 +112,12 @@ def train_encoder(folder, classes, epochs):
             self.network = nn.Sequential(HalfResNet(), nn.LeakyReLU(), nn.Linear(256, len(classes)))
 
         def training_step(self, batch):
-            loss = F.cross_entropy(self.network(batch[0]), batch[1])
+            loss = F.cross_entropy(self.network(batch[0].contiguous(memory_format=layout)), batch[1])
             self.log("loss", loss, on_step=False, on_epoch=True)
             return loss
 
         def configure_optimizers(self):
-            return torch.optim.Adam(self.parameters(), 1e-3)
+            return torch.optim.Adam(self.parameters(), 1e-3, fused=tuned)
 
     class Chosen(datasets.ImageFolder):
         def find_classes(self, directory):
@@ -140,47 +137,11 @@ def train_encoder(folder, classes, epochs):
     trainer = pl.Trainer(
         max_epochs=epochs,
         devices=1,
+        precision="bf16-mixed" if tuned and has_fast_bf16(best_device().type) else "32-true",
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    trainer.fit(Plain(), loader)
+    trainer.fit(Plain().to(memory_format=layout), loader)
     return trainer.callback_metrics["loss"].item()
-
-
-def transformers_encoder(name):
-    """From a list of pictures to their features, with fewforge's whole-picture resize."""
-    from transformers import AutoImageProcessor, AutoModel, SiglipVisionModel
-
-    model = (SiglipVisionModel if "siglip" in name else AutoModel).from_pretrained(name)
-    processor = AutoImageProcessor.from_pretrained(name, do_center_crop=False, size={"height": 224, "width": 224})
-    return torch.inference_mode()(lambda pictures: model(**processor(pictures, return_tensors="pt")).pooler_output)
-
-
-def pictures_of(path):
-    import av
-    from PIL import Image
-
-    if path.suffix == ".jpg":
-        return [Image.open(path).convert("RGB")]
-    with av.open(str(path)) as container:
-        frames = list(container.decode(video=0))
-    return [frames[int((index + 0.5) * len(frames) / 4)].to_image() for index in range(4)]
-
-
-def extract(encoder, paths):
-    each = 16 if paths[0].suffix == ".jpg" else 4
-    batches = [paths[start : start + each] for start in range(0, len(paths), each)]
-    return torch.cat(
-        [
-            encoder([p for path in batch for p in pictures_of(path)]).unflatten(0, (len(batch), -1)).mean(1)
-            for batch in batches
-        ]
-    )
-
-
-if __name__ == "__main__":  # Classify one image: BACKBONE MEANS.pt IMAGE
-    picture, stored = pictures_of(Path(sys.argv[3])), torch.load(sys.argv[2])
-    features = torch.cat([F.normalize(transformers_encoder(name)(picture)) for name in sys.argv[1].split("+")], 1)
-    print(stored["classes"][(features @ stored["means"].T).argmax()])
