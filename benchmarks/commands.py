@@ -45,7 +45,8 @@ def film(folder, minutes):
     with av.open(str(folder / "minute.mp4"), "w") as minute:
         options = {"preset": "veryfast", "g": str(KEY_FRAME_SECONDS * FILM_RATE)}
         stream, count = minute.add_stream("libx264", FILM_RATE, options), 0
-        stream.width, stream.height = FILM_SIZE
+        codec = stream.codec_context
+        codec.width, codec.height = FILM_SIZE
         for path in sorted((data_folder() / "videos/jhmdb").glob("*/*"))[::15]:
             with av.open(str(path)) as clip:
                 for frame in list(clip.decode(video=0))[: 60 * FILM_RATE - count]:

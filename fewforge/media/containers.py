@@ -56,10 +56,11 @@ class Video:
         self.period = 1 / float(stream.guessed_rate or DEFAULT_RATE)
         self.was_piped = self.format == "avi" and stream.frames >= UNKNOWN_AVI_LENGTH
         self.is_cut, self.damaged = is_cut_short(path, self.format), 0
-        check_pixels(stream.width, stream.height)
+        codec = stream.codec_context
+        check_pixels(codec.width, codec.height)
         if stream.frames > MAX_FRAMES and self.format != "avi":  # An AVI counts ticks of its clock, not frames.
             raise ValueError(f"it has more than {MAX_FRAMES:,} frames")
-        stream.thread_type = "AUTO" if stream.width * stream.height > 640 * 480 else "NONE"
+        codec.thread_type = "AUTO" if codec.width * codec.height > 640 * 480 else "NONE"
 
     @property
     def seconds(self) -> float:

@@ -105,7 +105,8 @@ def write_video(path: Path, frames: list[Image.Image], rate: int = 10) -> None:
 
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mpeg4", rate, options={"threads": "1"})
-        stream.width, stream.height, stream.bit_rate = frames[0].width, frames[0].height, 2_000_000
+        codec = stream.codec_context
+        codec.width, codec.height, codec.bit_rate = frames[0].width, frames[0].height, 2_000_000
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())

@@ -23,5 +23,6 @@ def random_stream(*key: object, device: torch.device | str = "cpu") -> torch.Gen
 def random_signs(rows: int, columns: int, device: torch.device | str = "cpu") -> Tensor:
     """A (rows, columns) matrix of 1 and -1. It comes from a hash, so no release of any library can change it."""
     stream = hashlib.shake_128(f"{rows} x {columns}".encode()).digest(-(-rows * columns // 8))
-    bits = np.unpackbits(np.frombuffer(stream, np.uint8), count=rows * columns).view(np.int8)
-    return torch.from_numpy((2 * bits - 1).astype(np.float32).reshape(rows, columns)).to(device)
+    signs_of_byte = torch.from_numpy(np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1)).float() * 2 - 1
+    signs = signs_of_byte.index_select(0, torch.frombuffer(bytearray(stream), dtype=torch.uint8).int())
+    return signs.flatten()[: rows * columns].view(rows, columns).to(device)

@@ -62,7 +62,8 @@ def write_clip(target, pictures, codec="libx264", rate=10, ticks=None, container
     """`ticks` gives each picture's time in frames, and `sound` the seconds of silence beside them."""
     with av.open(target, "w", format=container) as file:
         stream = file.add_stream(codec, rate, options={"threads": "1", **options})
-        stream.width, stream.height = pictures[0].size
+        codec = stream.codec_context
+        codec.width, codec.height = pictures[0].size
         audio = file.add_stream("aac", 8000) if sound else None
         for tick, picture in zip(ticks or range(len(pictures)), pictures, strict=True):
             frame = av.VideoFrame.from_image(picture)

@@ -88,7 +88,8 @@ def test_display_matrices_are_followed(tmp_path, stored, matrix):
 def write_deep(path, frame, codec, **colour):
     with av.open(path, "w") as file:
         stream = file.add_stream(codec, 10)
-        stream.width, stream.height, stream.pix_fmt = frame.width, frame.height, frame.format.name
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = frame.width, frame.height, frame.format.name
         for name, value in colour.items():
             setattr(stream.codec_context, name, value)
             setattr(frame, name, value)
@@ -133,7 +134,8 @@ def test_a_thermal_clip_shows_its_shapes(tmp_path):
 def motion_jpeg(path, length, bad):
     with av.open(path, "w") as file:
         stream = file.add_stream("mjpeg", 10)
-        stream.width, stream.height, stream.pix_fmt = 32, 32, "yuvj420p"
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = 32, 32, "yuvj420p"
         mux(file, stream, [b"\x11" * 200 if number in bad else encoded(plain(GREEN)) for number in range(length)])
     return path
 
