@@ -37,9 +37,16 @@ def explained(error: Exception) -> str:
     """An error's message. The system's own give only a cause, so they get a next step."""
     if not isinstance(error, OSError):
         return str(error)
-    step = next((step for codes, step in NEXT_STEPS.items() if error.errno in codes), "Add --debug to see where.")
+    step = next((step for codes, step in NEXT_STEPS.items() if error_code(error) in codes), "Add --debug to see where.")
     path = error.filename2 or error.filename  # Of a copy or a rename, it is the target that fails.
     return f"{path}: {error.strerror}. {step}" if path else f"{error.strerror or error}. {step}"
+
+
+def error_code(error: BaseException | None) -> int | None:
+    """The system's code, which a library may have wrapped in errors of its own."""
+    if error is None:
+        return None
+    return getattr(error, "errno", None) or error_code(error.__cause__ or error.__context__)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

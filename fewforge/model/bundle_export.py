@@ -18,8 +18,8 @@ def write_bundle(model: Classifier, folder: Path, replace: bool = False) -> None
     check_replaceable(folder)
     bundle = copy.copy(model)
     bundle.contents = replaced(model.contents, encoders=replaced(model.contents.encoders, is_bundled=True))
-    if not folder.exists():
-        return _write_new(bundle, folder)
+    if not folder.exists() and _wrote_new(bundle, folder):
+        return
     with locked(folder):
         if is_model(folder) and not replace and (lost := losses(read_model(folder)[0], bundle.contents)):
             raise InputError(
@@ -28,15 +28,21 @@ def write_bundle(model: Classifier, folder: Path, replace: bool = False) -> None
         bundle.save(folder)
 
 
-def _write_new(bundle: Classifier, folder: Path) -> None:
-    """It is built in a hidden folder beside its place. The next export clears what a kill leaves there."""
+def _wrote_new(bundle: Classifier, folder: Path) -> bool:
+    """It is built in a hidden folder beside its place. The next export clears what a kill leaves there.
+
+    Returns False if another command has made the folder meanwhile.
+    """
     workshop = folder.with_name(f".{folder.name}.fewforge-partial")
     try:
         with locked(workshop):
+            if folder.exists():
+                return False
             shutil.rmtree(draft := workshop / "bundle", ignore_errors=True)
             try:
                 bundle.save(draft)
                 draft.rename(folder)
+                return True
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
     finally:

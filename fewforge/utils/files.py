@@ -7,6 +7,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ import webencodings
 from fewforge.errors import InputError
 
 DIGEST_LENGTH = 24
+MAX_TEXT_BYTES = 2**28
+LOCK_SECONDS = 0.2
 
 
 @contextmanager
@@ -29,8 +32,8 @@ def written_whole(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        if error.errno and error.filename in (None, str(partial)):  # The user knows only the real name.
-            error.filename = str(path)
+        if error.errno and (error.filename is None or str(partial) in (error.filename, error.filename2)):
+            raise OSError(error.errno, error.strerror, str(path)) from error  # The user knows only the real name.
         raise
     finally:
         partial.unlink(missing_ok=True)
@@ -49,8 +52,10 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged, or is not one JSON object: {error}. Restore or correct it.") from error
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MAX_TEXT_BYTES) -> str:
     """Read a text file that a user saved: UTF-8, or UTF-16 with a byte-order mark, and any line ends."""
+    if path.stat().st_size > most_bytes:
+        raise InputError(f"{path} is larger than the limit of {most_bytes >> 20} MiB. Shorten it, or move it away.")
     try:
         text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")
     except UnicodeDecodeError as error:
@@ -87,13 +92,17 @@ def locked(folder: Path, wanted: bool = True) -> Iterator[None]:
         return
     from filelock import FileLock, Timeout
 
-    folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder.resolve() / ".lock", is_singleton=True)
-    try:
-        lock.acquire(timeout=0.2)
-    except Timeout:
-        logging.getLogger(__name__).info("Waiting for another command that uses %s", folder)
-        lock.acquire()
+    for attempt in count():
+        folder.mkdir(parents=True, exist_ok=True)  # The command that held the lock may have removed its folder.
+        try:
+            lock.acquire(timeout=LOCK_SECONDS)
+            break
+        except (Timeout, FileNotFoundError) as error:
+            if isinstance(error, FileNotFoundError) and folder.exists():
+                raise
+            if not attempt:
+                logging.getLogger(__name__).info("Waiting for another command that uses %s", folder)
     try:
         yield
     finally:

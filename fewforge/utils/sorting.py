@@ -1,15 +1,17 @@
 """Copying files into folders by their labels. Nothing is ever moved, overwritten or deleted."""
 
+import errno
 import filecmp
 import os
 import shutil
+import stat
 import tempfile
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fewforge.errors import InputError
+from fewforge.errors import DISK_FULL, InputError
 from fewforge.media.digests import media_digest
 from fewforge.utils.folder_names import escaped, folder_name, shortened
 
@@ -70,6 +72,9 @@ class Sorter:
             if not os.path.lexists(folder / name) and self._written(file, folder / name):
                 self.counts["new"] += 1
                 return folder / name
+            if _same_content(folder / name, file):  # Another command has just put it there.
+                self.counts["there"] += 1
+                return folder / name
         raise InputError("other files there have its names. Rename one of them.")
 
     def summary(self) -> str:
@@ -92,19 +97,41 @@ class Sorter:
             elif file.is_dir():
                 partial.mkdir()
                 for own in filter(Path.is_file, file.iterdir()):
-                    shutil.copy2(own, partial)
+                    _copy(own, partial / own.name)
                 partial.rename(place)  # It fails if anything has come to lie there.
             else:
-                shutil.copy2(file, partial)
-                place.touch(exist_ok=False)
-                partial.replace(place)
-        except FileExistsError:
-            return False
+                _copy(file, partial)
+                _name_if_free(partial, place)
+        except OSError as error:
+            if error.errno in (errno.EEXIST, errno.ENOTEMPTY):
+                return False
+            if error.errno in DISK_FULL:
+                raise OSError(error.errno, error.strerror, str(place)) from error
+            if self.link:  # Windows allows links only in its developer mode.
+                raise InputError(f"no link can be made there ({error.strerror}). Leave out --link.") from error
+            raise
         finally:
             if partial.is_dir():
                 shutil.rmtree(partial)
             partial.unlink(missing_ok=True)
         return True
+
+
+def _copy(file: Path, copy: Path) -> None:
+    """It keeps the dates and who may read it. `copy2` would also keep a lock, which forbids moving the copy."""
+    status = file.stat()
+    shutil.copyfile(file, copy)
+    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+    copy.chmod(stat.S_IMODE(status.st_mode) | stat.S_IWUSR)
+
+
+def _name_if_free(partial: Path, place: Path) -> None:
+    """Raises FileExistsError if the name is taken, where a rename would overwrite."""
+    try:
+        place.hardlink_to(partial)
+    except OSError:  # FAT and some shares have no hard links. There, a kill in between leaves an empty file.
+        place.touch(exist_ok=False)
+        partial.replace(place)
 
 
 def _names_for(file: Path) -> list[str]:

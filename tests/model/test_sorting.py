@@ -83,7 +83,7 @@ def test_a_failed_copy_leaves_nothing_behind(run, shapes, model, tmp_path, monke
         partial.write_bytes(b"half")
         raise PermissionError("denied")
 
-    monkeypatch.setattr(shutil, "copy2", fail)
+    monkeypatch.setattr(shutil, "copyfile", fail)
     assert "12 not sorted" in run("classify", model, shapes, "--sort-into", tmp_path / "sorted", status=2).err
     assert contents(tmp_path / "sorted") == {}
 
