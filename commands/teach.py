@@ -4,6 +4,7 @@ import argparse
 import csv
 import json
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -109,9 +110,9 @@ def main(argv: list[str]) -> None:
         with locked(arguments.out):
             if not arguments.replace:
                 check_nothing_lost(arguments.out, model.contents, Edits(forgotten, removed, renames))
+            purge(erased - model.contents.digests)  # Once the model is saved, nothing tells what was to be erased.
             model.save(arguments.out)
     if forgotten:
-        purge(erased - model.contents.digests)
         print(forgetting_notice(model, forgotten), file=notes)
     for old, new in renames.items():
         print(printable(f"The class {old} is now {new}."), file=notes)
@@ -196,7 +197,12 @@ def findings_notice(model: "Classifier", arguments: argparse.Namespace, repeats:
         words += ["--backbone", arguments.backbone]
     elif arguments.start and not repeats and arguments.folder and arguments.folder.is_dir():
         words += ["--examples", str(arguments.folder), *["--frame-folders"] * arguments.frame_folders]
-    return f"{among} include {found}. To see them, run: {shlex.join(words)}"
+    return f"{among} include {found}. To see them, run: {command_line(words)}"
+
+
+def command_line(words: list[str]) -> str:
+    """Windows's command prompt takes no single quotes."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def forgetting_notice(model: "Classifier", forgotten: list[str]) -> str:

@@ -31,7 +31,7 @@ def unpack(archive: Path, folder: Path) -> None:
         scratch = Path(name)
         if archive.suffix.lower() in SUFFIXES:
             room = MAX_BYTES - _extract(archive, scratch, MAX_BYTES)
-            for inner in sorted(scratch.glob("*.rar")):
+            for inner in sorted(scratch.glob("[!.]*.rar")):
                 room -= _extract(inner, scratch, room)
                 inner.unlink()
         else:

@@ -6,7 +6,9 @@ import math
 import os
 import re
 import sqlite3
+import sys
 import time
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -14,7 +16,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fewforge.errors import InputError
-from fewforge.utils.files import DIGEST_LENGTH, cache_folder, digest
+from fewforge.utils.files import DIGEST_LENGTH, cache_folder, digest, file_digest
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,9 @@ LIMIT_VARIABLE, DEFAULT_GIGABYTES = "FEWFORGE_CACHE_GB", 10.0
 # A full cache shrinks to this share of its limit, so that it need not shrink again at every write.
 SHARE_AFTER_TRIM = 0.9
 USES_PER_WRITE = 4096
+SEAL_BYTES = 4
+# SQLite quotes a damaged schema in its message, which Python then fails to decode.
+DAMAGE = (sqlite3.Error, UnicodeDecodeError)
 # The cache's folder may be one that also holds a user's own databases.
 OWN_FILE = re.compile(rf"[0-9a-f]{{{DIGEST_LENGTH}}}\.sqlite")
 # The times of use have a table of their own, as changing a row rewrites all of it.
@@ -63,22 +68,23 @@ class Cache:
         if self.database:
             with self._optional():
                 row = self.database.execute("SELECT value FROM results WHERE key = ?", (key,)).fetchone()
-        if row:
+        value = _unsealed(key, row[0]) if row else None
+        if value is not None:
             self._used.append(key)
         if len(self._used) >= USES_PER_WRITE:
-            with suppress(sqlite3.Error):  # A cache that is read-only still answers.
+            with suppress(*DAMAGE):  # A cache that is read-only still answers.
                 self._write([])
-        return row and row[0]
+        return value
 
     def put(self, entries: Iterable[tuple[str, bytes]]) -> None:
         if self.database:
             with self._optional():
-                self._write(list(entries))
+                self._write([(key, value + _seal(key, value)) for key, value in entries])
                 trim(self.limit)
 
     def close(self) -> None:
         if self.database:
-            with closing(self.database), suppress(sqlite3.Error, OSError):
+            with closing(self.database), suppress(*DAMAGE, OSError):
                 if self._used:
                     self._write([])
                     trim(self.limit)
@@ -98,13 +104,16 @@ class Cache:
     def _optional(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
+        except (*DAMAGE, OSError) as error:
             self.close()
             log.warning("Going on without the cache %s (%s). Delete it, or set FEWFORGE_CACHE.", self.path, error)
 
 
 def file_key(path: Path, *more: Any) -> str:
     """Changes whenever the file does: no program can set a file's change time back."""
+    if sys.platform == "win32":  # There, `st_ctime` is the time of creation, and a copy keeps the other time.
+        with suppress(PermissionError):  # Whoever decodes the file names that.
+            more = (*more, file_digest(path))
     status = path.stat()
     return digest(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns, *more)
 
@@ -130,23 +139,43 @@ def trim(limit: int) -> None:
     with FileLock(cache_folder() / ".trim.lock"), ExitStack() as stack:
         databases = {}
         for path in _files():
-            with suppress(sqlite3.Error):  # A damaged one is named by the command that needs it.
+            with suppress(*DAMAGE):  # A damaged one is named by the command that needs it.
                 databases[path] = _ready_to_trim(stack.enter_context(closing(_connect(path))))
+        changes = None
         while (size := _size(databases)) > limit:
             if not (oldest := _oldest(databases, size - SHARE_AFTER_TRIM * limit)):
                 break
             for path, keys in oldest.items():
                 with databases[path] as database:
                     database.executemany("DELETE FROM results WHERE key = ?", ((key,) for key in keys))
+            # In a damaged file, a key may be listed and yet not be found. It would be tried for ever.
+            if changes == (changes := sum(database.total_changes for database in databases.values())):
+                break
 
 
 def purge(prefixes: Collection[str]) -> None:
     """Erase the results that start with any of these equally long texts from every encoder's cache."""
     for path in _files() if prefixes else ():
-        with suppress(sqlite3.Error), closing(_connect(path)) as database, database:
-            database.execute("CREATE TEMP TABLE gone (prefix BLOB PRIMARY KEY)")
-            database.executemany("INSERT INTO gone VALUES (?)", ((prefix.encode(),) for prefix in prefixes))
-            database.execute("DELETE FROM results WHERE substr(value, 1, ?) IN gone", (len(next(iter(prefixes))),))
+        try:
+            with closing(_connect(path)) as database, database:
+                database.execute("CREATE TEMP TABLE gone (prefix BLOB PRIMARY KEY)")
+                database.executemany("INSERT INTO gone VALUES (?)", ((prefix.encode(),) for prefix in prefixes))
+                database.execute("DELETE FROM results WHERE substr(value, 1, ?) IN gone", (len(next(iter(prefixes))),))
+        except DAMAGE as error:
+            raise InputError(
+                f"The examples cannot be erased from the cache {path} ({error}). Delete that file, and run this again."
+            ) from error
+
+
+def _seal(key: str, value: bytes) -> bytes:
+    """SQLite does not notice damage within a value, which would then pass for features."""
+    return zlib.crc32(value, zlib.crc32(key.encode())).to_bytes(SEAL_BYTES)
+
+
+def _unsealed(key: str, stored: object) -> bytes | None:
+    if isinstance(stored, bytes) and _seal(key, value := stored[:-SEAL_BYTES]) == stored[-SEAL_BYTES:]:
+        return value
+    return None
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -157,7 +186,7 @@ def _connect(path: Path) -> sqlite3.Connection:
         if not database.execute("PRAGMA page_count").fetchone()[0]:
             database.execute("PRAGMA auto_vacuum = FULL")  # The file shrinks as results are removed.
         database.executescript(TABLES)
-    except sqlite3.Error:
+    except DAMAGE:
         database.close()
         raise
     return database
@@ -175,7 +204,8 @@ def _ready_to_trim(database: sqlite3.Connection) -> sqlite3.Connection:
 
 def _oldest(databases: dict[Path, sqlite3.Connection], size: float) -> dict[Path, list[str]]:
     """The keys, by file, of the least recently used results that together take `size` bytes."""
-    query = "SELECT time, length(value), key, ? FROM uses JOIN results USING (key) ORDER BY time"
+    query = """SELECT time, length(value), key, ? FROM uses JOIN results USING (key)
+        WHERE typeof(time) || typeof(key) || typeof(value) = 'realtextblob' ORDER BY time"""
     keys = defaultdict(list)
     with ExitStack() as stack:
         rows = [stack.enter_context(closing(one.execute(query, (path.name,)))) for path, one in databases.items()]

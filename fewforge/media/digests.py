@@ -20,9 +20,10 @@ def video_digest(path: Path) -> str:
 
 
 def change_marks(path: Path) -> str:
-    """A digest of the size and the change times of a file, or of a folder and each of its frames."""
+    """A digest of the size, the change times and the number of a file, or of a folder and each of its frames."""
     statuses = (file.stat() for file in (path, *(frame_files(path) if path.is_dir() else ())))
-    return digest([(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses])
+    # On Windows, only the file's number shows that another of the same size and date has taken its name.
+    return digest([(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino) for status in statuses])
 
 
 @lru_cache(REMEMBERED_VIDEOS)

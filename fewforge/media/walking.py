@@ -9,7 +9,7 @@ from fewforge.errors import InputError
 from fewforge.media.frame_folders import holds_frames
 from fewforge.utils.files import read_json
 
-CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "icon\r"}
+CLUTTER = {".ds_store", "__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "icon\r"}
 # What `fewforge.model.store` writes. That package imports this one, so they are repeated here.
 MODEL_MANIFEST, MODEL_FORMAT = "model.json", "fewforge-model"
 
@@ -58,10 +58,13 @@ def entries(folder: Path) -> list[tuple[str, bool]]:
     """The names in a folder in order, each with whether it is a folder."""
     with os.scandir(folder) as found:
         return sorted(
-            (entry.name, _is_folder(entry))
-            for entry in found
-            if entry.name[0] != "." and entry.name.lower() not in CLUTTER
+            (entry.name, _is_folder(entry)) for entry in found if entry.name[0] != "." and not is_clutter(entry.name)
         )
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a system leaves it in folders unasked. On foreign disks, macOS puts `._NAME` beside every file."""
+    return name.lower() in CLUTTER or name.startswith("._")
 
 
 def is_model_folder(folder: Path) -> bool:

@@ -19,6 +19,7 @@ from fewforge.backbones.hub import FILES, fetch
 from fewforge.backbones.text import HASHED, TextEncoder
 from fewforge.backbones.trained import TrainedEncoder
 from fewforge.features import HUB_NAME
+from fewforge.media.walking import is_clutter
 from fewforge.model.encoders import Encoders
 from fewforge.utils.files import digest, written_whole
 from fewforge.utils.locations import is_inside, name_parts
@@ -66,7 +67,11 @@ def with_recipe(encoders: Encoders) -> Encoders:
 
 def holds_only_copies(path: Path) -> bool:
     """Whether it is the networks' folder of a bundle whose first save was stopped."""
-    return path.name == NETWORKS and path.is_dir() and all(OWN_NETWORK.fullmatch(one.name) for one in path.iterdir())
+    return (
+        path.name == NETWORKS
+        and path.is_dir()
+        and all(OWN_NETWORK.fullmatch(one.name) or is_clutter(one.name) for one in path.iterdir())
+    )
 
 
 def _sources(encoders: Encoders, folder: Path) -> dict[str, Source]:
@@ -132,16 +137,18 @@ def _model_files(name: str, revision: str, folder: Path) -> dict[str, Path]:
     notices = _notices(folder)
     if is_from_hub and not notices:
         log.warning("No licence or model card of %s could be fetched. Read them on the hub before you ship it.", name)
-    files = {path for pattern in FILES for path in folder.glob(pattern) if path.is_file()}
+    files = {path for pattern in FILES for path in folder.glob(pattern) if path.is_file() and path.name[0] != "."}
     return {path.relative_to(folder).as_posix(): path for path in sorted(files)} | notices
 
 
 def _download_notices(name: str, revision: str) -> None:
     from huggingface_hub import snapshot_download
 
+    from fewforge.utils.download_bar import DownloadBar
+
     patterns = [spelling for notice in NOTICES for spelling in (notice, notice.upper(), notice.capitalize())]
     with suppress(Exception):  # The hub's client raises errors of its HTTP library too. The caller warns.
-        snapshot_download(name, revision=revision, allow_patterns=patterns)
+        snapshot_download(name, revision=revision, allow_patterns=patterns, tqdm_class=DownloadBar)
 
 
 def _notices(folder: Path, patterns: Iterable[str] = NOTICES) -> dict[str, Path]:

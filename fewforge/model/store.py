@@ -4,6 +4,7 @@ A save writes new files under a fresh stamp, then switches `model.json` to them 
 old model or the new one, whenever the writer is stopped.
 """
 
+import logging
 import re
 import uuid
 from dataclasses import asdict, replace
@@ -15,6 +16,7 @@ from safetensors import SafetensorError
 from fewforge.backbones import Backbone, needs_trained_network
 from fewforge.errors import InputError
 from fewforge.fast.linear_fits import Schedule
+from fewforge.media.walking import is_clutter
 from fewforge.methods import METHODS, check_method, method_record
 from fewforge.model import version_1
 from fewforge.model.bundles import bundled, holds_only_copies, with_recipe
@@ -23,17 +25,28 @@ from fewforge.model.encoders import Encoders
 from fewforge.model.labels import plain_labels
 from fewforge.model.parts import check_predictor, read_predictor, read_rows, write_predictor, write_rows
 from fewforge.utils.feature_files import read_recipe, read_views
-from fewforge.utils.files import locked, read_json, write_json
+from fewforge.utils.files import file_digest, locked, read_json, write_json
 from fewforge.utils.locations import found_name, stored_name
 from fewforge.utils.plugins import Recorded
 from fewforge.utils.storage import load_network, save_network
 from fewforge.utils.versions import writer_versions
 
+log = logging.getLogger(__name__)
+
 FORMAT = "fewforge-model"
 FORMAT_VERSION = 2
 MANIFEST = "model.json"
 OWN_FILE = re.compile(r"[a-z0-9-]+\.[0-9a-f]{12}\.safetensors|\.[0-9a-f]{32}\.partial.*")
-DAMAGE = (SafetensorError, FileNotFoundError, LookupError, TypeError, ValueError, RuntimeError, AttributeError)
+DAMAGE = (
+    SafetensorError,
+    FileNotFoundError,
+    LookupError,
+    TypeError,
+    ValueError,
+    RuntimeError,
+    AttributeError,
+    OverflowError,
+)
 
 
 def write_model(folder: Path, contents: Contents, method: Any, seed: int) -> None:
@@ -78,12 +91,22 @@ def write_model(folder: Path, contents: Contents, method: Any, seed: int) -> Non
             }
             if contents.predictor:
                 write_predictor(_file(folder, stamp, "predictor"), contents.predictor)
+            parts = sorted(folder.glob(f"[!.]*.{stamp}.safetensors"))
+            manifest["digests"] = {path.name.partition(".")[0]: file_digest(path) for path in parts}
             write_json(folder / MANIFEST, manifest)
         finally:
-            current = read_json(folder / MANIFEST).get("stamp") if is_model(folder) else None
-            for path in folder.iterdir():
-                if OWN_FILE.fullmatch(path.name) and f".{current}." not in path.name:
-                    path.unlink()
+            _remove_unused(folder)
+
+
+def _remove_unused(folder: Path) -> None:
+    """The files of the earlier model, or of a save that failed."""
+    current = read_json(folder / MANIFEST).get("stamp") if is_model(folder) else None
+    for path in folder.iterdir():
+        if OWN_FILE.fullmatch(path.name) and f".{current}." not in path.name:
+            try:
+                path.unlink()
+            except PermissionError:  # On Windows, a reader holds it. The save itself is whole.
+                log.warning("%s is no longer needed, but is in use. Delete it, or the next save will.", path)
 
 
 def read_model(folder: Path) -> tuple[Contents, Any, int]:
@@ -124,7 +147,7 @@ def check_replaceable(folder: Path) -> None:
     if not folder.exists() or is_model(folder):
         return
     if not folder.is_dir() or not all(
-        path.name in (".lock", ".DS_Store") or OWN_FILE.fullmatch(path.name) or holds_only_copies(path)
+        path.name == ".lock" or is_clutter(path.name) or OWN_FILE.fullmatch(path.name) or holds_only_copies(path)
         for path in folder.iterdir()
     ):
         raise InputError(f"{folder} exists and is not a fewforge model, so it is left alone. Choose another place.")
@@ -160,6 +183,10 @@ def _read_contents(folder: Path, manifest: dict[str, Any], with_networks: bool) 
     def file(part: str) -> Path:
         return _file(folder, manifest["stamp"], part)
 
+    # safetensors does not notice damage within a tensor, which would change the answers. Version 1 has no digests.
+    for part, expected in manifest.get("digests", {}).items():
+        if file_digest(file(part)) != expected:
+            raise ValueError(f"{file(part).name} has changed since it was saved")
     is_version_1 = manifest["format_version"] == 1
     if is_version_1 and with_networks:
         manifest = version_1.upgraded_manifest(manifest)

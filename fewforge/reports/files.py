@@ -27,8 +27,8 @@ def tables_and_figures(out: Path) -> list[Path]:
 def stored_settings(out: Path) -> dict[str, Any]:
     """The settings in a pipeline's results.json, or nothing if `out` holds no such file."""
     try:
-        settings = read_json(out / RESULTS).get("settings")
-    except (InputError, FileNotFoundError, IsADirectoryError):
+        settings = read_json(out / RESULTS).get("settings") if (out / RESULTS).is_file() else None
+    except InputError:
         return {}
     return settings if isinstance(settings, dict) and {"key", "split", "stages"} <= settings.keys() else {}
 

@@ -32,7 +32,7 @@ EXTRA_ROWS = ("multimodal-table-1", "multimodal-table-2", "multimodal-table-3", 
 
 
 def published_cells() -> list[dict[str, str]]:
-    return list(csv.DictReader(files("fewforge.reports").joinpath("published.csv").read_text().splitlines()))
+    return list(csv.DictReader(files("fewforge.reports").joinpath("published.csv").read_text("utf-8").splitlines()))
 
 
 def datasets_of(name: str) -> list[str]:

@@ -10,7 +10,8 @@ LONGEST_NAME_BYTES = 200
 UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|%(?=[0-9A-F]{2})|^[. ]|[. ]\Z')
 # Windows's devices, the folders for unanswered files, and folders that fewforge does not look into.
 RESERVED = re.compile(
-    rf"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|{UNSURE}|{UNKNOWN}|__macosx|__pycache__|@eadir|thumbs\.db|desktop\.ini",
+    rf"(con|conin\$|conout\$|prn|aux|nul|(com|lpt)[\d¹²³]) *(\..*)?"
+    rf"|{UNSURE}|{UNKNOWN}|__macosx|__pycache__|@eadir|thumbs\.db|desktop\.ini",
     re.IGNORECASE | re.DOTALL,
 )
 

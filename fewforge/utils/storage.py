@@ -18,6 +18,8 @@ from fewforge.utils.plugins import Plugin, Spec, reading
 from fewforge.utils.sharing import shareable_provenance
 
 FORMAT_VERSION = 2
+# Mapped tensors hold on to their file, which Windows then refuses to replace or remove.
+UNMAPPED = "pread"
 KINDS = {
     "HalfResNet": "fewforge.backbones.resnet",
     "OwnEncoder": "fewforge.backbones.own_trained",
@@ -83,7 +85,7 @@ def load_network(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Run the stage that writes it first.")
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "pt", backend=UNMAPPED) as file:
             header = json.loads(file.metadata()["fewforge"])
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["format_version"] not in range(1, FORMAT_VERSION + 1):
