@@ -19,7 +19,10 @@ TABLES = ("metadata.csv", "metadata.jsonl")
 DESCRIPTION = "description.txt"
 CAPTION_COLUMNS = ("text", "caption", "captions", "description", "prompt")
 MAX_CAPTIONS = 100
-NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.IGNORECASE)
+MAX_CAPTION_BYTES = 2**24
+NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.IGNORECASE)
+# The mark of a lost character, and half of an emoji, which JSON can hold but UTF-8 cannot.
+NO_CHARACTER = re.compile(r"[\ufffd\ud800-\udfff]")
 # A detector's line has a box's four numbers or more, and at most a class's name beside them.
 BOX_NUMBERS, BOX_WORDS = 4, 2
 BOX_CLASSES = "classes.txt"
@@ -41,7 +44,7 @@ class Annotations:
 
 def read_caption_file(path: Path) -> tuple[str, ...]:
     """One caption a line. Reed's files have U+FFFD where a space belongs."""
-    return tuple(caption for line in read_text(path).split("\n") if (caption := _tidy(line)))
+    return tuple(caption for line in read_text(path, MAX_CAPTION_BYTES).split("\n") if (caption := _tidy(line)))
 
 
 def is_box_file(path: Path) -> bool:
@@ -146,7 +149,7 @@ def _are_boxes(lines: Sequence[str]) -> bool:
 
 
 def _tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).replace("\ufffd", " ").split())
+    return " ".join(NO_CHARACTER.sub(" ", unicodedata.normalize("NFC", text)).split())
 
 
 def _key(path: Path) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fewforge.errors import InputError, UnreadableError, name_some
-from fewforge.media.captions import Owners, one_value, row_captions
+from fewforge.media.captions import MAX_CAPTIONS, Owners, one_value, row_captions
 from fewforge.media.folders import ClassFolders, Item, known_group, media_below
 from fewforge.media.kinds import is_video
 from fewforge.media.player import Player
@@ -70,11 +70,7 @@ def parse_time(text: str) -> float | None:
 def _rows(table: Path) -> list[tuple[int, dict[str, list[str]]]]:
     if not table.is_file():
         raise InputError(f"{table} is not a file. Give a table with the columns {', '.join(COLUMNS)}.")
-    if table.stat().st_size > MAX_TABLE_BYTES or len(rows := read_rows(table, ",".join(COLUMNS))) > MAX_ROWS:
-        raise InputError(
-            f"{table} has more than {MAX_ROWS:,} rows or {MAX_TABLE_BYTES // 2**20} MB. Keep a part of the ranges."
-        )
-    if not rows:
+    if not (rows := read_rows(table, ",".join(COLUMNS), MAX_ROWS, MAX_TABLE_BYTES)):
         raise InputError(f"{table} has no rows. Write one per range, such as: talk.mp4,1:02.5,1:08,wave")
     present = {column for _, row in rows for column in row}
     if missing := [column for column in COLUMNS if column.replace("_", "") not in present]:
@@ -169,5 +165,7 @@ def _checked(table: Path, rows: list[tuple[int, Item]]) -> list[Item]:
         if item.label not in latest or latest[item.label][1].end < span.end:
             latest[item.label] = number, span
         captions = tuple(dict.fromkeys((*kept.get(span, item).captions, *item.captions)))
+        if len(captions) > MAX_CAPTIONS:
+            raise InputError(f"{table}, line {number}: the range has more than {MAX_CAPTIONS} captions. Keep the best.")
         kept[span] = replace(item, span=span, group=group, captions=captions)
     return list(kept.values())

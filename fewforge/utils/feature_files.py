@@ -2,12 +2,13 @@
 
 import difflib
 import json
+import os
 import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from tokenize import TokenError
 from typing import Any
 
@@ -20,6 +21,7 @@ from fewforge.utils.locations import RELATIVE, found_name, name_parts, stored_na
 
 FORMAT_VERSION = 2
 MAX_FILE_BYTES = 32 * 2**30
+LONGEST_FILE_NAME = 255
 COLUMNS = ("ids", "groups", "novel", "validation", "test", "digests")
 NAMES = ("backbone", "text_encoder")
 KEYS = ("features", "labels", "text_features", "blocks", "hashes", "trained_classes", "record", *COLUMNS, *NAMES)
@@ -92,7 +94,7 @@ def read_views(entries: Any) -> tuple[View, ...]:
     views = []
     for entry in entries:
         name, revision = entry["text_encoder"] or (None, None)
-        reader = None if name is None else (str(name), revision and str(revision))
+        reader = None if name is None else (_network_name(name), revision and str(revision))
         views.append(View(int(entry["width"]), str(entry["family"]), str(entry["part"]), reader))
     return tuple(views)
 
@@ -104,6 +106,11 @@ def read_recipe(recipe: Any) -> dict[str, Any]:
         {key: entry[key] for key in keys} | ({"variant": dict(entry["variant"])} if "variant" in entry else {})
         for entry in recipe["encoders"]
     ]
+    for entry in encoders:
+        _network_name(entry["name"])
+        if not isinstance(entry["revision"], str | None):
+            raise TypeError("a revision is not text")
+    json.dumps(encoders, allow_nan=False)  # A model must be able to store it.
     return {"encoders": encoders, "frames": int(recipe["frames"]), "inner_layers": bool(recipe["inner_layers"])}
 
 
@@ -122,6 +129,13 @@ def views_by_name(backbone: str, widths: list[int]) -> tuple[View, ...]:
 def caption_column(captions: Any) -> np.ndarray:
     """(N,) objects, each a tuple of texts."""
     return np.fromiter((tuple(map(str, own)) for own in captions), object)
+
+
+def _network_name(name: Any) -> str:
+    """It will be tried as a path, so it must be one that the system can look up."""
+    if "\0" in name or max(len(os.fsencode(part)) for part in PureWindowsPath(name).parts or [""]) > LONGEST_FILE_NAME:
+        raise ValueError("a network has an impossible name")
+    return name
 
 
 def _renamed(rows: FeatureSet, new_name: Callable[[str], str]) -> FeatureSet:
@@ -160,7 +174,7 @@ def _recorded(arrays: dict[str, np.ndarray], backbone: str) -> dict[str, Any]:
         fields["descriptions"] = {label: str(text) for label, text in record["descriptions"]}
         if record["captions"] is not None:
             fields["captions"] = caption_column(record["captions"]).reshape(rows)
-    except (ValueError, TypeError, KeyError, RecursionError, OverflowError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
         raise InputError(f"its record is damaged, or is for other rows ({error!r}). Extract it again.") from error
     return fields
 
@@ -196,7 +210,11 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         if size > MAX_FILE_BYTES:
             raise ValueError(f"it unpacks to more than {MAX_FILE_BYTES >> 30} GiB")
         with np.load(path, allow_pickle=False) as file:
-            return {key: np.asarray(file[key]) for key in file}
+            arrays = {key: np.asarray(file[key]) for key in file}
+        # Texts and rows of no width take no room, so a small file could claim any number of them.
+        if any(max((array.size, *array.shape)) > size for array in arrays.values()):
+            raise ValueError("an array claims more values than the file has bytes")
+        return arrays
     except (
         *(ValueError, OSError, EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError, TypeError),
         *(TokenError, zipfile.BadZipFile, zlib.error),

@@ -17,14 +17,13 @@ from pkgutil import resolve_name
 from typing import Any, Self
 
 from fewforge.errors import InputError
-from fewforge.utils.files import read_text
 
 Spec = str | dict[str, Any]
 
 CLASS_PATH = re.compile(r"([^\W\d]\w*\.)+[A-Z]\w*")
 CONFIG_SUFFIXES = (".yaml", ".yml")
 # YAML 1.1 reads these as text, and LightningCLI as numbers.
-BARE_EXPONENT = re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+")
+BARE_EXPONENT = re.compile(r"[-+]?\d++\.?\d*[eE][-+]?\d+")
 
 _named_by_user: dict[str, Any] = {}
 _file: ContextVar[str | None] = ContextVar("file", default=None)
@@ -145,13 +144,10 @@ def _argument(name: str, value: Any) -> Any:
 
 
 def _read_config(path: Path) -> Any:
-    import yaml
+    from fewforge.utils.yaml_files import read_yaml
 
     _make_importable(path.resolve().parent)
-    try:
-        return yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from error
+    return read_yaml(path)
 
 
 def _make_importable(folder: Path) -> None:

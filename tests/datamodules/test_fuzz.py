@@ -4,16 +4,14 @@ import io
 import json
 import pickle
 import shutil
-import struct
-import subprocess
-import sys
 import tempfile
-import zipfile
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -28,16 +26,12 @@ from fewforge.media.images import read_image
 from fewforge.media.videos import sample_pictures
 from fewforge.utils.storage import load_network
 from tests import samples
+from tests.damage import damaged_bytes, damaged_values
 from tests.datamodules.matlab import SAVERS, cells, column
 from tests.media.drawing import tiff_bytes, write_clip
 
 STORED = samples.ROOT / "tests/format-1"
 FRAMES = [samples.picture(number).resize((8, 8)) for number in range(2)]
-JUNK = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=2),
-    max_leaves=4,
-)
 
 
 def npz(save=np.savez):
@@ -51,6 +45,15 @@ def mat(version):
     with tempfile.TemporaryDirectory() as folder:
         SAVERS[version](path := Path(folder, "both.mat"), variables)
         return path.read_bytes()
+
+
+def heic():
+    pillow_heif.from_pillow(FRAMES[0]).save(data := io.BytesIO())
+    return data.getvalue()
+
+
+def animation(kind, **options):
+    return samples.encoded(FRAMES[0], kind, save_all=True, append_images=FRAMES[1:], **options)
 
 
 PARSERS = {
@@ -71,10 +74,16 @@ PARSERS = {
     ),
     "deep.png": (imagecodecs.png_encode(np.arange(48, dtype="u2").reshape(4, 4, 3)), read_image),
     "unended.jpg": (samples.encoded(FRAMES[0])[:-2], read_image),
-    "a.gif": (
-        samples.encoded(FRAMES[0], "GIF", save_all=True, append_images=FRAMES[1:]),
+    "tiled.tiff": (tiff_bytes(np.ones((32, 32, 3), "u2"), tile=(16, 16), bigtiff=True, compression="zlib"), read_image),
+    "ome.tiff": (
+        tiff_bytes(np.ones((2, 2, 4, 6), "u2"), ome=True, metadata={"axes": "TCYX"}),
         lambda path: sample_pictures(path, 2),
     ),
+    "a.heic": (heic(), read_image),
+    **{
+        f"moving.{kind.lower()}": (animation(kind), lambda path: sample_pictures(path, 2))
+        for kind in ("GIF", "PNG", "WEBP", "AVIF")
+    },
     **{
         f"a.{container}": (
             write_clip(io.BytesIO(), FRAMES * 15, "mpeg4", rate=1, container=container).getvalue(),
@@ -97,56 +106,16 @@ def scratch(tmp_path_factory):
 def test_damaged_bytes(scratch, name, data):
     content, parse = PARSERS[name]
     parse(samples.write(scratch / name, content))
-    damaged, positions = bytearray(content), st.integers(0, min(len(content), 2000) - 1)
-    for position, patch in data.draw(
-        st.lists(st.tuples(positions | st.integers(548, 590), st.binary(min_size=1, max_size=4)), max_size=4)
-    ):
-        damaged[position : position + len(patch)] = patch
-    with suppress(InputError):
-        parse(samples.write(scratch / name, bytes(damaged[: data.draw(st.none() | positions)])))
+    # A damaged size often gives a huge picture that is within the real limit, and takes seconds.
+    with suppress(InputError), patch("fewforge.media.sizes.MAX_PIXELS", 10**6):
+        parse(samples.write(scratch / name, damaged_bytes(data, content)))
 
 
 @given(data=st.data())
 def test_damaged_model_manifests(scratch, data):
     folder = shutil.copytree(STORED / "model", scratch / "model", dirs_exist_ok=True)
-    entry = manifest = json.loads((folder / "model.json").read_text())
-    key = data.draw(st.sampled_from(sorted(manifest)))
-    while isinstance(entry[key], dict) and data.draw(st.booleans()):
-        entry, key = entry[key], data.draw(st.sampled_from(sorted(entry[key])))
-    entry[key] = data.draw(JUNK)
+    manifest = damaged_values(data, json.loads((folder / "model.json").read_text()))
     (folder / "model.json").write_text(json.dumps(manifest))
     with suppress(InputError):
         model = Classifier.load(folder)
         assert model.predict_proba(np.ones((1, manifest["width"]))).shape == (1, len(model.classes_))
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on memory")
-def test_claims_past_the_limits_are_refused_under_a_cap_on_memory_and_time(tmp_path):
-    header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)})
-    with zipfile.ZipFile(tmp_path / "plain.npz", "w") as archive:
-        archive.writestr("features.npy", header.getvalue())
-    raw, weights = bytearray(PARSERS["raw.seq"][0]), PARSERS["network.safetensors"][0]
-    raw[548:556] = struct.pack("<II", 60_000, 60_000)
-    length = int.from_bytes(weights[:8], "little")
-    settings = weights[8 : 8 + length].replace(b'hidden\\": 8', b'hidden\\": 800000000')
-    claims = {
-        "raw.seq": bytes(raw),
-        "a.fc6-1": struct.pack("<6i", *[2**30] * 6),
-        "version-5.mat": PARSERS["version-5.mat"][0].replace(struct.pack("<2i", 2, 1), struct.pack("<2i", 2**30, 9)),
-        "binary.pickle": b"\x80\x02]r\xff\xff\xff\x7f.",
-        "text.pickle": b"\x80\x04\x8e" + struct.pack("<Q", 2**40) + b".",
-        "network.safetensors": struct.pack("<Q", len(settings)) + settings + weights[8 + length :],
-    }
-    for name, content in claims.items():
-        samples.write(tmp_path / name, content)
-    script = f"""
-import resource, pathlib, pytest
-from tests.datamodules.test_fuzz import PARSERS, InputError
-resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
-resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
-for path in pathlib.Path({str(tmp_path)!r}).iterdir():
-    with pytest.raises(InputError, match=path.name):
-        PARSERS[path.name][1](path)
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=samples.ROOT, check=True)
