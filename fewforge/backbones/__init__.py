@@ -129,10 +129,6 @@ class Backbone:
     def views(self) -> tuple[View, ...]:
         return tuple(view for encoder in self.encoders for view in encoder.views)
 
-    @property
-    def text_reader(self) -> Encoder | None:
-        return next((encoder for encoder in self.encoders if encoder.reads_text), None)
-
     def to(self, device: torch.device) -> Self:
         """Choose the device, before first use."""
         for encoder in self.encoders:
