@@ -1,6 +1,6 @@
 """Every command and Python call of a practitioner, on a small and a large input, with the default backbones.
 
-Commands are whole processes. Each size starts from a cache that holds only the rounded weights, and the rows run in
+Commands are whole processes. Each size starts from a cache that holds only the compiled graphs, and the rows run in
 order, so a row that says "cached" meets files that an earlier one encoded.
 """
 

@@ -1,7 +1,7 @@
 """The jobs of the speed benchmark in which a pretrained network runs.
 
-Whatever a side prepares once per machine is there beforehand: downloads, our rounded weights, the peers' ONNX files
-and compiled graphs. No features are cached. Loading the network is timed, and imports only in the cold jobs.
+Whatever a side prepares once per machine is there beforehand: downloads, our compiled graphs, and the peers' ONNX
+files and graphs. No features are cached. Loading the network is timed, and imports only in the cold jobs.
 """
 
 import importlib
@@ -27,12 +27,12 @@ from fewforge.utils import devices
 MULTIPLY_ADDS = {peers.DINO: 6.1e9, peers.SIGLIP: 17.5e9, "clip": 35.8e9}
 BOTH_NETWORKS = MULTIPLY_ADDS[peers.DINO] + MULTIPLY_ADDS[peers.SIGLIP]
 RUNTIMES = ("ONNX Runtime", "ONNX Runtime, int8", "OpenVINO")
-LOAD = "import sys, fewforge.backbones as b; [one.network for one in b.Backbone(sys.argv[1]).encoders]"
+LOAD = "import sys, numpy, fewforge; fewforge.Classifier(sys.argv[1]).transform([numpy.zeros((9, 9, 3), 'u1')])"
 PICTURES_COMPARED, COLD_STARTS, WARM_CALLS = 32, 3, 30
 
 
 def use_fresh_cache(scratch):
-    """From here on, this process and its children have a cache that holds only the rounded weights."""
+    """From here on, this process and its children have a cache that holds only the compiled graphs."""
     if not (weights := scratch / "weights").exists():
         measured("-c", LOAD, f"{DEFAULT_BACKBONE}+{DEFAULT_VIDEO_BACKBONE}", FEWFORGE_CACHE=str(weights))
     shutil.rmtree(scratch / "cache", ignore_errors=True)

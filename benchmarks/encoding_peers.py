@@ -1,4 +1,4 @@
-"""Scripts on transformers, ONNX Runtime, OpenVINO and scikit-learn. They use nothing of fewforge but its allocator.
+"""Scripts on transformers, ONNX Runtime, OpenVINO and scikit-learn.
 
 A `plain` one is what the libraries' own examples lead to. A `tuned` one has our allocator, the fastest precision of
 its library and the faster of its two attentions. It also prepares its pixels directly, on threads, a batch ahead.
@@ -86,17 +86,12 @@ def onnx_runtime_network(name, file):
     )
 
 
-def import_openvino():
-    sys.modules["openvino.tools.ovc"] = None  # Importing its converter would report to its makers.
-    import openvino
-
-    return openvino
-
-
 def openvino_network(name, file):
+    from fewforge.fast.int8 import openvino  # Its own import would report to its makers.
+
     settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "CACHE_DIR": str(file.parent / "compiled")}
     settings["INFERENCE_PRECISION_HINT"] = "bf16" if fastest_dtype() == torch.bfloat16 else "f32"
-    model = import_openvino().Core().compile_model(file, "CPU", settings)
+    model = openvino().Core().compile_model(file, "CPU", settings)
     return lambda pictures: torch.from_numpy(model(pixels_of(name, pictures).contiguous().numpy())[0])
 
 

@@ -15,7 +15,7 @@ import torch
 
 from benchmarks import encoding_jobs, training_jobs
 from benchmarks.processes import RELEASE, measured, release_folder, timed
-from fewforge.fast.int8 import Int8Linear, largest_weight, rounded
+from fewforge.fast.int8 import Threads, largest_weight, product_graph
 from fewforge.fast.linear import fast_linear
 from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
@@ -45,7 +45,7 @@ from benchmarks.jobs import JOBS
 with tempfile.TemporaryDirectory() as scratch:
     print(json.dumps(JOBS[sys.argv[1]][0](True, pathlib.Path(scratch))[:3]))
 """
-PRODUCT_SIDE = 2048
+PRODUCT_SIDE = 4096
 
 
 def run_side(name, side, scratch):
@@ -62,10 +62,9 @@ def product_rates():
     floats = matrix.to(best_device(), fast_dtype(best_device()))
     products = [lambda: fast_linear(floats, floats)] * 2
     if encoding_jobs.rounds_to_int8():
-        layer, inputs = Int8Linear(*rounded(matrix, largest_weight()), matrix[0]), matrix.to(torch.uint8)
-        layer.pack()
-        products[1] = lambda: layer.product(inputs, 1.0, 0, None, torch.float32)
-    return [PRODUCT_SIDE**3 / min(timed(product)[0] for _ in range(30)) for product in products]
+        graph = product_graph(matrix, PRODUCT_SIDE, largest_weight(), Threads(torch.get_num_threads()))
+        products[1] = lambda: graph(matrix[None])
+    return [PRODUCT_SIDE**3 / min(timed(product)[0] for _ in range(8)) for product in products]
 
 
 def job_rows(name, rounds, rate, scratch, skipped):

@@ -25,7 +25,6 @@ from fewforge.backbones.trained import TrainedEncoder
 from fewforge.backbones.vjepa import VJepaEncoder
 from fewforge.backbones.xclip import XClipEncoder
 from fewforge.errors import InputError, name_some
-from fewforge.fast.int8 import largest_weight
 from fewforge.features import View, widths_of
 from fewforge.media.folders import Item, is_clip
 from fewforge.media.images import Preprocess
@@ -162,7 +161,7 @@ class Backbone:
     @property
     def cache_name(self) -> Any:
         """The recipe and the precision. Precisions mix in a model, but a cache gives only the one that is asked for."""
-        precisions = [(one.dtype, one.int8 and (INT8_VERSION, largest_weight())) for one in self.encoders]
+        precisions = [(one.dtype, one.int8 and INT8_VERSION) for one in self.encoders]
         return self.describe(), precisions
 
     @property

@@ -12,8 +12,9 @@ from PIL import Image
 from torch import Tensor
 
 from fewforge.backbones.inner_layers import reduced_width
+from fewforge.backbones.int8_blocks import Int8
 from fewforge.errors import InputError
-from fewforge.fast.int8 import largest_weight
+from fewforge.fast.int8 import has_int8
 from fewforge.features import View
 from fewforge.media.images import Preprocess
 from fewforge.media.sampling import evenly
@@ -36,7 +37,7 @@ class Encoder(ABC):
         family: The kind of network, where `auto` has defaults for it.
         reads_text: Whether the model also puts text into the space of its output.
         inner_views: The views that follow its output, such as statistics of inner layers.
-        allows_int8: Whether its large products may run in int8, on a CPU that has the kernels.
+        allows_int8: Whether its large products may run in int8, on an x86 processor.
         is_thread_safe: Whether several threads may each run it on their own pictures.
     """
 
@@ -55,6 +56,7 @@ class Encoder(ABC):
     def __init__(self) -> None:
         self.device = best_device()
         self.dtype = network_dtype(self.device)
+        self.threads = torch.get_num_threads()
         self.variant: dict[str, Any] = {}
 
     @abstractmethod
@@ -62,9 +64,10 @@ class Encoder(ABC):
         """The network on `device` in `dtype`: normalised (B, 3, H, W) or (B, 3, T, H, W) pixels to (B, D)."""
 
     @property
-    def int8(self) -> bool:
-        """Whether they do. The steps between them then run in `dtype` or float32."""
-        return self.allows_int8 and self.device.type == "cpu" and asked_precision() is None and largest_weight() > 0
+    def int8(self) -> Int8 | None:
+        """What compiles them, if they do. The rest of the network then runs in `dtype`."""
+        wanted = self.allows_int8 and self.device.type == "cpu" and asked_precision() is None and has_int8()
+        return Int8(self.revision, self.threads) if wanted else None
 
     def follow(self, variant: dict[str, Any]) -> None:
         """Make features as a recipe's variant says, or refuse to."""
@@ -84,6 +87,10 @@ class Encoder(ABC):
             if "network" not in vars(self):
                 vars(self)["network"] = self.load()
             return vars(self)["network"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy loads the network anew."""
+        return {key: value for key, value in vars(self).items() if key != "network"}
 
     @cached_property
     def width(self) -> int:

@@ -31,7 +31,7 @@ from fewforge.media.near_copies import perceptual_hash
 from fewforge.media.player import Player
 from fewforge.media.sampling import sample_ranges, sample_windows
 from fewforge.media.timeline import Frame, Span, chunks
-from fewforge.utils.threads import mapped_ahead, side_by_side, worker_count
+from fewforge.utils.threads import at_once, mapped_ahead, side_by_side, worker_count
 
 __all__ = ["Source", "Window", "batched", "encode", "encode_windows", "encode_with_hashes", "read_windows"]
 
@@ -139,14 +139,18 @@ def _run(backbone: Backbone, jobs: Iterable[Job[T]], change: Change | None = Non
 
 
 def _run_batch(backbone: Backbone, change: Change | None, batch: list[Job[T]]) -> list[tuple[T, Result]]:
-    pooled = []
-    for position, encoder in enumerate(backbone.encoders):
+    def encoded(position: int) -> Iterator[Tensor]:
+        """The (pieces, W) features of each source that could be read."""
+        encoder, size = backbone.encoders[position], _pictures_per_batch(backbone.encoders[position])
         own = [pieces[position] for _, pieces, _ in batch if not isinstance(pieces, InputError)]
         flat = [change(piece) if change and not encoder.clip_frames else piece for pieces in own for piece in pieces]
-        size = _pictures_per_batch(encoder)
         each = max(1, CLIP_BATCH_FACTOR * size // encoder.clip_frames) if encoder.clip_frames else size
         features = torch.cat([encoder(part) for part in batched(flat, each)]) if flat else torch.empty(0)
-        pooled.append(iter(features.split([len(pieces) for pieces in own])))
+        return iter(features.split([len(pieces) for pieces in own]))
+
+    # Graphs in int8 draw on one pool of threads, so each fills the other's gaps, and they load at the same time.
+    each = at_once if all(encoder.int8 for encoder in backbone.encoders) else map
+    pooled = list(each(encoded, range(len(backbone.encoders))))
 
     def finished(pieces: Pieces, frames: Callable[[], Iterable[Frame]]) -> Result:
         parts = [next(features).mean(0) for features in pooled]

@@ -57,7 +57,7 @@ class TransformersEncoder(Encoder):
 
     def lean_network(self) -> Forward:
         weights = Weights.open(self.model.folder / WEIGHTS, self.lean or {}, self.device, self.dtype)
-        return VisionTransformer(weights, self.preprocess.crop, self.inner_views, self.revision if self.int8 else None)
+        return VisionTransformer(weights, self.preprocess.crop, self.inner_views, self.int8)
 
     def _library_network(self) -> Forward:
         kind = "AutoModel" if self.reads_text else IMAGE_TEXT_FAMILIES.get(self.kind, "AutoModel")

@@ -1,124 +1,115 @@
-"""A transformer's blocks with their four large products in int8. Tests hold them close to the plain blocks.
+"""The fast twin of `Blocks`, with the large products in int8. Tests hold it close to the plain one.
 
-Tokens stay rotated and in float32 from the first block to the last. The rotation, the layer norms' weights and any
-gains are all folded into the weights, so the only rotation that costs time is the one inside the MLP.
+Tokens stay rotated from the first block to the last. The rotation and the layer norms' weights are folded into the
+layers, so the only rotation that costs time is the one inside the MLP.
 """
 
+import threading
 from dataclasses import dataclass
 from typing import Any
 
-import safetensors.torch
-import torch
 from torch import Tensor
 
 from fewforge.backbones.cache import Cache
-from fewforge.backbones.transformer import (
-    CLIP_NAMES,
-    GELUS,
-    QUICK_GELU,
-    QUICK_GELU_SLOPE,
-    Attention,
-    Block,
-    BlockNames,
-    Blocks,
-    Dense,
-    Weights,
+from fewforge.backbones.transformer import QUICK_GELU, QUICK_GELU_SLOPE, Block, Dense, Stack, Weights
+from fewforge.fast.int8 import (
+    ROTATED_CHANNELS,
+    Int8Graph,
+    Linear,
+    RotatedBlock,
+    Threads,
+    compile_blocks,
+    machine,
+    rotated,
 )
-from fewforge.fast.int8 import NO_ACTIVATION, ROTATED_CHANNELS, Activation, Int8Linear, largest_weight, rotated, rounded
 from fewforge.utils.files import digest
+from fewforge.utils.threads import workers_beside
 
 # Raise it with any change to the features that these blocks give, as caches are keyed by it.
-INT8_VERSION = 1
-# The quick GELU is a swish of inputs that are scaled by its slope.
-FUSED: dict[str, Activation] = {name: ("gelu", algorithm) for name, algorithm in GELUS.items()}
-FUSED[QUICK_GELU] = ("swish", "")
-LAYERS, PARTS = ("project", "output", "widen", "narrow"), ("weight", "scales", "sums", "bias")
+INT8_VERSION = 3
+# OpenVINO's names. The quick GELU is a swish of inputs that are scaled by its slope.
+ACTIVATIONS = {"gelu": "erf", "gelu_pytorch_tanh": "tanh", QUICK_GELU: "swish"}
+USUAL_WIDENING = 4
+# Loading a second graph takes as long as this many lone pictures lose on the first.
+LONE_CALLS_ON_A_SHARED_GRAPH = 12
 
 
 def fits_int8(settings: dict[str, Any]) -> bool:
     """Whether no rotation would mix two heads, or lack channels."""
     width = settings["hidden_size"]
-    widths = (
-        width / settings["num_attention_heads"],
-        settings.get("intermediate_size", width * settings.get("mlp_ratio", 4)),
-    )
-    return all(own % ROTATED_CHANNELS == 0 for own in widths)
+    hidden = settings.get("intermediate_size", width * settings.get("mlp_ratio", USUAL_WIDENING))
+    return not (width / settings["num_attention_heads"] % ROTATED_CHANNELS or hidden % ROTATED_CHANNELS)
 
 
 @dataclass(frozen=True)
-class Reader:
-    """A layer norm and a linear layer. Normalised tokens are equally long, so one picture's can share a scale."""
+class Int8:
+    """The revision of a network's weights, and the threads that it may use."""
 
-    layer: Int8Linear
-    epsilon: float
-    dtype: torch.dtype
-    activation: Activation = NO_ACTIVATION
-
-    def __call__(self, tokens: Tensor) -> Tensor:
-        centred = tokens - tokens.mean(-1, keepdim=True)  # These steps take half as long as F.layer_norm.
-        variances = torch.linalg.vector_norm(centred, dim=-1, keepdim=True).square_().div_(tokens.shape[-1])
-        return self.layer.with_one_scale(
-            centred.mul_(variances.add_(self.epsilon).rsqrt_()), self.dtype, self.activation
-        )
+    revision: str
+    threads: int
 
 
-@dataclass(frozen=True)
-class Writer:
-    """A linear layer whose output is added to the tokens. A few of its input tokens are huge, so each has a scale."""
+class Int8Blocks:
+    """For one picture's or clip's tokens at a time, so that its features depend on no other's.
 
-    layer: Int8Linear
-    rotates: bool
-
-    def __call__(self, tokens: Tensor) -> Tensor:
-        return self.layer.with_a_scale_each((rotated(tokens) if self.rotates else tokens).float())
-
-
-def int8_blocks(weights: Weights, revision: str, stack: str, names: BlockNames = CLIP_NAMES) -> Blocks:
-    """Give them one picture or clip at a time, so that its features depend on no other.
-
-    Rounding the weights takes longer than classifying a picture, so the result is cached under their `revision`.
+    A lone picture gets all threads, and many pictures share them. Each way has its own copy of the graph, which loads
+    on first need, and both give the same numbers.
     """
-    settings, blocks = weights.settings, []
-    with Cache(("weights", revision, INT8_VERSION, largest_weight())) as cache:
-        for index in range(settings["num_hidden_layers"]):
-            if (stored := cache.get(key := digest(stack, index))) is None:
-                stored = safetensors.torch.save(_rounded(*weights.in_float32().block_layers(f"{stack}.{index}", names)))
-                cache.put([(key, stored)])
-            tensors = safetensors.torch.load(stored)
-            project, output, widen, narrow = (
-                Int8Linear(*(tensors[f"{name}.{part}"] for part in PARTS)) for name in LAYERS
-            )
-            epsilon, heads = settings["layer_norm_eps"], settings["num_attention_heads"]
-            attention = Attention(Reader(project, epsilon, weights.dtype), Writer(output, rotates=False), heads)
-            widening = Reader(widen, epsilon, weights.dtype, FUSED[settings["hidden_act"]])
-            blocks.append(Block(attention, widening, Writer(narrow, rotates=True)))
-    return Blocks(blocks, lambda tokens: rotated(tokens.float()))
+
+    def __init__(self, weights: Weights, stack: Stack, int8: Int8) -> None:
+        self.weights, self.stack, self.int8 = weights.in_float32(), stack, int8
+        self.graphs: dict[int, Int8Graph] = {}
+        self.lone_calls, self.lock = 0, threading.Lock()
+
+    def __call__(self, tokens: Tensor) -> list[Tensor]:
+        with self.lock:
+            graph = self._graph(workers_beside(), list(tokens.shape))
+        return list(map(rotated, graph(rotated(tokens))))
+
+    def _graph(self, pictures: int, shape: list[int]) -> Int8Graph:
+        self.lone_calls += pictures == 1
+        if pictures not in self.graphs:
+            if pictures == 1 and self.graphs and self.lone_calls <= LONE_CALLS_ON_A_SHARED_GRAPH:
+                return next(iter(self.graphs.values()))
+            self.graphs[pictures] = self._compiled(shape, Threads(max(self.int8.threads, pictures), pictures))
+        return self.graphs[pictures]
+
+    def _compiled(self, shape: list[int], threads: Threads) -> Int8Graph:
+        """Compiling takes seconds, so the result is cached."""
+        with Cache(("graphs", self.int8.revision, INT8_VERSION, machine())) as cache:
+            if stored := cache.get(key := digest(self.stack, shape)):
+                return Int8Graph.from_bytes(stored, threads)
+            blocks = [_rotated_block(block) for block in self.weights.blocks(self.stack).blocks]
+            taps = [self.stack.indices.index(index) for index in self.stack.taps]
+            graph = compile_blocks(blocks, shape, taps, self.stack.kept or shape[1], threads)
+            cache.put([(key, graph.to_bytes())])
+        return graph
 
 
-def _rounded(project: Dense, output: Dense, widen: Dense, narrow: Dense) -> dict[str, Tensor]:
-    """The `PARTS` of each of `LAYERS`."""
+def _rotated_block(block: Block) -> RotatedBlock:
+    project, widen = block.attention.project, block.widen
+    assert project.norm
     slope = QUICK_GELU_SLOPE if widen.activation == QUICK_GELU else 1.0
-    # Attention mixes tokens and not channels, so values that are rotated here reach the next layer rotated.
-    weight, bias = _with_norm(project)
-    values = slice(2 * len(bias) // 3, None)
-    weight[values], bias[values] = _with_rotated_outputs(weight[values], bias[values])
-    layers = (
-        (weight, bias),
-        _with_rotated_outputs(output.weight, output.bias),
-        tuple(slope * part for part in _with_norm(widen)),
-        _with_rotated_outputs(narrow.weight / slope, narrow.bias),
+    query, key, value = zip(*(part.chunk(3) for part in _reading(project)), strict=True)
+    return RotatedBlock(
+        query=query,
+        key=key,
+        # Attention mixes tokens and not channels, so values that are rotated here reach the next layer rotated.
+        value=_with_rotated_outputs(*value),
+        output=_with_rotated_outputs(rotated(block.attention.output.weight), block.attention.output.bias),
+        widen=_reading(widen, slope),
+        narrow=_with_rotated_outputs(rotated(block.narrow.weight) / slope, block.narrow.bias),
+        heads=block.attention.heads,
+        epsilon=project.norm.epsilon,
+        activation=ACTIVATIONS[widen.activation],
     )
-    tensors = {}
-    for name, (weight, bias) in zip(LAYERS, layers, strict=True):
-        for part, tensor in zip(PARTS, (*rounded(rotated(weight), largest_weight()), bias), strict=True):
-            tensors[f"{name}.{part}"] = tensor
-    return tensors
 
 
-def _with_norm(layer: Dense) -> tuple[Tensor, Tensor]:
+def _reading(layer: Dense, factor: float = 1.0) -> Linear:
+    """The layer with the weights of its norm, for rotated inputs."""
     assert layer.norm
-    return layer.weight * layer.norm.weight, layer.bias + layer.weight @ layer.norm.bias
+    return rotated(layer.weight * (factor * layer.norm.weight)), factor * (layer.bias + layer.weight @ layer.norm.bias)
 
 
-def _with_rotated_outputs(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+def _with_rotated_outputs(weight: Tensor, bias: Tensor) -> Linear:
     return rotated(weight.T).T, rotated(bias)

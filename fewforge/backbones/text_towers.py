@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.backbones.pretrained import WEIGHTS, Pretrained
-from fewforge.backbones.transformer import ACTIVATIONS, QUICK_GELU, Weights
+from fewforge.backbones.transformer import ACTIVATIONS, QUICK_GELU, Stack, Weights
 from fewforge.errors import InputError
 
 TOKENIZER = "tokenizer.json"
@@ -43,7 +43,9 @@ class TextTower:
         self.weights = weights = Weights.open(model.folder / WEIGHTS, settings, device, dtype)
         self.is_siglip = model.config["model_type"] == "siglip"
         self.positions = weights["text_model.embeddings.position_embedding.weight"]
-        self.blocks = weights.blocks("text_model.encoder.layers", is_causal=not self.is_siglip)
+        self.blocks = weights.blocks(
+            Stack.whole("text_model.encoder.layers", settings["num_hidden_layers"], not self.is_siglip)
+        )
         self.norm = weights.norm("text_model.final_layer_norm")
         self.tokenizer = self._tokenizer(model)
         # That class removes a few more marks than its tokenizer.json does.
@@ -54,9 +56,7 @@ class TextTower:
         """N texts to (N, T) embeddings."""
         ids = self.token_ids(texts)
         words = self.weights.stored("text_model.embeddings.token_embedding.weight")[ids]
-        tokens = words.to(self.positions) + self.positions[: ids.shape[1]]
-        for block in self.blocks.layers:
-            tokens = block(tokens)
+        (tokens,) = self.blocks(words.to(self.positions) + self.positions[: ids.shape[1]])
         if self.is_siglip:
             return self.weights.dense("text_model.head")(self.norm(tokens[:, -1]))
         ends = tokens[torch.arange(len(ids)), ids.argmax(1)]  # The token that ends a text has the highest id.

@@ -3,7 +3,6 @@
 Importing transformers takes several times as long as classifying an image. Tests hold these equal to its models.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,8 +21,6 @@ GELUS = {"gelu": "none", "gelu_pytorch_tanh": "tanh"}
 QUICK_GELU, QUICK_GELU_SLOPE = "quick_gelu", 1.702
 ACTIVATIONS = (*GELUS, QUICK_GELU)
 
-Layer = Callable[[Tensor], Tensor]
-
 
 class BlockNames(NamedTuple):
     """What a family calls the layers of a block. `gains` are the two that scale its residual branches, if any."""
@@ -35,6 +32,26 @@ class BlockNames(NamedTuple):
 
 
 CLIP_NAMES = BlockNames()
+
+
+class Stack(NamedTuple):
+    """Blocks that run one after another.
+
+    Attributes:
+        taps: Those of the `indices` after which the tokens are wanted.
+        kept: How many of the tokens go on, by default all. The first block attends to the others too.
+    """
+
+    prefix: str
+    indices: list[int]
+    taps: list[int]
+    names: BlockNames = CLIP_NAMES
+    kept: int | None = None
+    is_causal: bool = False
+
+    @classmethod
+    def whole(cls, prefix: str, depth: int, is_causal: bool = False) -> "Stack":
+        return cls(prefix, list(range(depth)), [depth - 1], is_causal=is_causal)
 
 
 @dataclass(frozen=True)
@@ -66,8 +83,8 @@ class Dense:
 class Attention:
     """Self-attention. `project` gives the queries, keys and values side by side."""
 
-    project: Layer
-    output: Layer
+    project: Dense
+    output: Dense
     heads: int
     is_causal: bool = False
 
@@ -80,8 +97,8 @@ class Attention:
 @dataclass(frozen=True)
 class Block:
     attention: Attention
-    widen: Layer
-    narrow: Layer
+    widen: Dense
+    narrow: Dense
 
     def __call__(self, tokens: Tensor, kept: int | None = None) -> Tensor:
         """(B, N, W) to (B, kept, W). The tokens after the first `kept` are only attended to."""
@@ -91,10 +108,17 @@ class Block:
 
 @dataclass(frozen=True)
 class Blocks:
-    """A network's blocks. `basis` turns tokens into those that the blocks work on, and back."""
+    blocks: list[Block]
+    stack: Stack
 
-    layers: list[Block]
-    basis: Layer = torch.Tensor.contiguous
+    def __call__(self, tokens: Tensor) -> list[Tensor]:
+        """(B, N, W) tokens to the (B, kept, W) tokens at each of the stack's taps."""
+        tapped = []
+        for index, block in zip(self.stack.indices, self.blocks, strict=True):
+            tokens = block(tokens, self.stack.kept)
+            if index in self.stack.taps:
+                tapped.append(tokens)
+        return tapped
 
 
 @dataclass(frozen=True)
@@ -153,24 +177,18 @@ class Weights:
         weight, bias = (torch.cat([self[f"{name}.{part}"] for name in names]) for part in ("weight", "bias"))
         return Dense(weight, bias, self.norm(norm))
 
-    def block_layers(self, block: str, names: BlockNames = CLIP_NAMES) -> tuple[Dense, Dense, Dense, Dense]:
-        """The attention's two layers, and the MLP's two."""
-        attention_gain, mlp_gain = (gain and f"{block}.{gain}" for gain in names.gains)
-        return (
-            self.projection([f"{block}.{name}" for name in names.projections], f"{block}.{names.norms[0]}"),
-            self.dense(f"{block}.{names.output}", attention_gain),
-            self.widening(f"{block}.mlp.fc1", f"{block}.{names.norms[1]}"),
-            self.dense(f"{block}.mlp.fc2", mlp_gain),
+    def block(self, name: str, names: BlockNames, is_causal: bool) -> Block:
+        attention_gain, mlp_gain = (gain and f"{name}.{gain}" for gain in names.gains)
+        project = self.projection([f"{name}.{part}" for part in names.projections], f"{name}.{names.norms[0]}")
+        output = self.dense(f"{name}.{names.output}", attention_gain)
+        return Block(
+            Attention(project, output, self.settings["num_attention_heads"], is_causal),
+            self.widening(f"{name}.mlp.fc1", f"{name}.{names.norms[1]}"),
+            self.dense(f"{name}.mlp.fc2", mlp_gain),
         )
 
-    def blocks(self, stack: str, names: BlockNames = CLIP_NAMES, is_causal: bool = False) -> Blocks:
-        layers = []
-        for index in range(self.settings["num_hidden_layers"]):
-            project, output, widen, narrow = self.block_layers(f"{stack}.{index}", names)
-            layers.append(
-                Block(Attention(project, output, self.settings["num_attention_heads"], is_causal), widen, narrow)
-            )
-        return Blocks(layers)
+    def blocks(self, stack: Stack) -> Blocks:
+        return Blocks([self.block(f"{stack.prefix}.{at}", stack.names, stack.is_causal) for at in stack.indices], stack)
 
 
 def patch_tokens(pixels: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:

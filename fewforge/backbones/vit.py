@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.backbones.inner_layers import InnerView
-from fewforge.backbones.int8_blocks import int8_blocks
-from fewforge.backbones.transformer import CLIP_NAMES, GELUS, BlockNames, Dense, Weights, patch_tokens
+from fewforge.backbones.int8_blocks import Int8, Int8Blocks
+from fewforge.backbones.transformer import CLIP_NAMES, GELUS, BlockNames, Dense, Stack, Weights, patch_tokens
 from fewforge.fast.linear import fast_linear
 
 DINO_NAMES = BlockNames(
@@ -34,15 +34,13 @@ def vision_settings(config: dict[str, Any]) -> dict[str, Any] | None:
 
 
 class VisionTransformer:
-    """`side` is that of the pictures. With the `revision` of the weights, the blocks run in int8."""
+    """`side` is that of the pictures. With `int8`, the blocks take one picture at a time."""
 
-    def __init__(self, weights: Weights, side: int, inner_views: Sequence[InnerView], revision: str | None) -> None:
-        self.inner_views, self.dtype, self.int8 = inner_views, weights.dtype, revision is not None
+    def __init__(self, weights: Weights, side: int, inner_views: Sequence[InnerView], int8: Int8 | None) -> None:
+        self.inner_views, self.dtype, self.int8 = inner_views, weights.dtype, int8
         self.is_dino = weights.settings["model_type"] == "dinov2"
         stem = "embeddings.patch_embeddings.projection" if self.is_dino else "embeddings.patch_embedding"
         self.stem = weights[f"{stem}.weight"], weights[f"{stem}.bias"]
-        stack = ("encoder.layer", DINO_NAMES) if self.is_dino else ("encoder.layers", CLIP_NAMES)
-        self.blocks = int8_blocks(weights, revision, *stack) if revision else weights.blocks(*stack)
         if self.is_dino:
             self.class_token, self.norm = weights["embeddings.cls_token"], weights.norm("layernorm")
             trained = weights.in_float32()["embeddings.position_embeddings"].cpu()
@@ -50,6 +48,11 @@ class VisionTransformer:
         else:
             self.positions, self.norm = weights["embeddings.position_embedding.weight"], weights.norm("post_layernorm")
             self.head = AttentionPool(weights)
+        self.depth = weights.settings["num_hidden_layers"]
+        self.taps = sorted({self.depth - 1, *(block for view in inner_views for block in view.blocks(self.depth))})
+        prefix, names = ("encoder.layer", DINO_NAMES) if self.is_dino else ("encoder.layers", CLIP_NAMES)
+        stack = Stack(prefix, list(range(self.depth)), self.taps, names)
+        self.blocks = Int8Blocks(weights, stack, int8) if int8 else weights.blocks(stack)
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """(B, 3, H, W) to (B, D): the pooled output, followed by the inner views."""
@@ -64,17 +67,13 @@ class VisionTransformer:
         tokens = patch_tokens(pixels, *self.stem)
         if self.is_dino:
             tokens = torch.cat([self.class_token.expand(len(tokens), -1, -1), tokens], 1)
-        tokens, depth = self.blocks.basis(tokens + self.positions), len(self.blocks.layers)
-        pooled_blocks = {block for view in self.inner_views for block in view.blocks(depth)}
-        patches_after = {}
-        for index, block in enumerate(self.blocks.layers):
-            class_token_only = self.is_dino and index == depth - 1 and index not in pooled_blocks
-            tokens = block(tokens, 1 if class_token_only else None)
-            if index in pooled_blocks:
-                patches = self.blocks.basis(tokens[:, 1:] if self.is_dino else tokens)
-                patches_after[index] = F.layer_norm(patches.float(), tokens.shape[2:])
-        last = self.blocks.basis(tokens[:, :1] if self.is_dino else tokens).to(self.dtype)
-        return [last, *(view.statistics(patches_after, depth) for view in self.inner_views)]
+        tapped, first_patch = self.blocks(tokens + self.positions), int(self.is_dino)
+        patches = {
+            block: F.layer_norm(own[:, first_patch:].float(), own.shape[2:])
+            for block, own in zip(self.taps, tapped, strict=True)
+        }
+        last = tapped[-1][:, :1] if self.is_dino else tapped[-1]
+        return [last.to(self.dtype), *(view.statistics(patches, self.depth) for view in self.inner_views)]
 
 
 class AttentionPool:

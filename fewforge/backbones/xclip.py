@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fewforge.backbones.base import ClipEncoder, Forward
-from fewforge.backbones.int8_blocks import fits_int8, int8_blocks
+from fewforge.backbones.int8_blocks import Int8, Int8Blocks, fits_int8
 from fewforge.backbones.pretrained import WEIGHTS, Pretrained
 from fewforge.backbones.processors import read_processor
-from fewforge.backbones.transformer import ACTIVATIONS, QUICK_GELU, Attention, Weights, patch_tokens
+from fewforge.backbones.transformer import ACTIVATIONS, QUICK_GELU, Attention, Stack, Weights, patch_tokens
 from fewforge.errors import InputError
 from fewforge.features import View
 
@@ -62,7 +62,7 @@ class XClipEncoder(ClipEncoder):
 
     def load(self) -> Forward:
         weights = Weights.open(self.file, self.settings, self.device, self.dtype)
-        return XClip(weights, bool(self.inner_views), self.revision if self.int8 else None)
+        return XClip(weights, bool(self.inner_views), self.int8)
 
 
 class Messages:
@@ -83,59 +83,57 @@ class Messages:
 class XClip:
     """The video half. The prompt generator is left out, as it makes each text's vector depend on the clip.
 
-    With the `revision` of the weights, the blocks run in int8.
+    With `int8`, the blocks take one clip at a time.
     """
 
-    def __init__(self, weights: Weights, inner_views: bool, revision: str | None) -> None:
-        self.inner_views, self.dtype, self.int8 = inner_views, weights.dtype, revision is not None
+    def __init__(self, weights: Weights, inner_views: bool, int8: Int8 | None) -> None:
+        self.inner_views, self.dtype, self.int8 = inner_views, weights.dtype, int8
         self.stem, self.class_token = (
             weights["embeddings.patch_embedding.weight"],
             weights["embeddings.class_embedding"],
         )
         self.positions = weights["embeddings.position_embedding.weight"]
         self.first_norm, self.last_norm = weights.norm("pre_layernorm"), weights.norm("post_layernorm")
-        self.blocks = int8_blocks(weights, revision, STACK) if revision else weights.blocks(STACK)
-        self.messages = [Messages(weights, f"{STACK}.{index}") for index in range(len(self.blocks.layers))]
+        depth = weights.settings["num_hidden_layers"]
+        self.moving_block, self.trend_block = (
+            max(0, round(share * depth) - 1) for share in (MOVING_DEPTH, TREND_DEPTH)
+        )
+        self.messages = [Messages(weights, f"{STACK}.{index}") for index in range(depth)]
+        self.blocks = []
+        for index in range(depth):
+            class_token_only = index == depth - 1 and index != self.moving_block
+            stack = Stack(STACK, [index], [index], kept=1 if class_token_only else len(self.positions))
+            self.blocks.append(Int8Blocks(weights, stack, int8) if int8 else weights.blocks(stack))
         self.projection, self.times = weights["visual_projection.weight"], weights["mit.position_embedding"]
-        sizes = {key: weights.settings[f"mit_{key}"] for key in ("num_hidden_layers", "num_attention_heads")}
-        self.integration = replace(weights, settings=weights.settings | sizes).blocks(f"mit.{STACK}")
+        settings = weights.settings | {"num_attention_heads": weights.settings["mit_num_attention_heads"]}
+        stack = Stack.whole(f"mit.{STACK}", settings["mit_num_hidden_layers"])
+        self.integration = replace(weights, settings=settings).blocks(stack)
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """(B, 3, T, H, W) to (B, D): the video embedding, followed by the inner views."""
         return torch.cat([self._features(part) for part in (pixels.split(1) if self.int8 else [pixels])])
 
     def _features(self, pixels: Tensor) -> Tensor:
-        clips, depth, basis = len(pixels), len(self.blocks.layers), self.blocks.basis
-        if all(torch.equal(frame, pixels[:, :, 0]) for frame in pixels.unbind(2)[1:]):
+        clips = len(pixels)
+        if not self.int8 and all(torch.equal(frame, pixels[:, :, 0]) for frame in pixels.unbind(2)[1:]):
             pixels = pixels[:, :, :1]  # Equal frames get equal tokens in every block, so stills need only one.
         tokens = patch_tokens(pixels.transpose(1, 2).flatten(0, 1), self.stem, None)
         tokens = torch.cat([self.class_token.expand(len(tokens), 1, -1), tokens], 1)
-        tokens = basis(self.first_norm(tokens + self.positions))
-        moving_block, trend_block = (max(0, round(share * depth) - 1) for share in (MOVING_DEPTH, TREND_DEPTH))
-
-        def by_clip(values: Tensor) -> Tensor:
-            return basis(values).unflatten(0, (clips, -1))
-
+        tokens = self.first_norm(tokens + self.positions).unflatten(0, (clips, -1))
         inner = {}
-        for index, (block, messages) in enumerate(zip(self.blocks.layers, self.messages, strict=True)):
-            sent = basis(messages(by_clip(tokens[:, 0]).to(self.dtype))).flatten(0, 1)
-            class_token_only = index == depth - 1 and index != moving_block
-            tokens = block(torch.cat([tokens, sent[:, None]], 1), 1 if class_token_only else tokens.shape[1])
-            if self.inner_views and index == moving_block:
-                inner["moving"] = moving_patches(_standardised(by_clip(tokens[:, 1:])))
-            if self.inner_views and index == trend_block:
-                inner["trend"] = trend(_standardised(by_clip(tokens[:, 0])))
-        frames = self.last_norm(by_clip(tokens[:, 0]).to(self.dtype))
+        for index, (block, messages) in enumerate(zip(self.blocks, self.messages, strict=True)):
+            context = torch.cat([tokens, messages(tokens[:, :, 0].to(self.dtype))[:, :, None]], 2)
+            tokens = block(context.flatten(0, 1))[0].unflatten(0, (clips, -1))
+            if self.inner_views and index == self.moving_block:
+                inner["moving"] = moving_patches(_standardised(tokens[:, :, 1:]))
+            if self.inner_views and index == self.trend_block:
+                inner["trend"] = trend(_standardised(tokens[:, :, 0]))
+        frames = self.last_norm(tokens[:, :, 0].to(self.dtype))
         inner["frames"] = frames.float().mean(1)
-        output = self._integrated(F.linear(frames, self.projection))
+        embeddings = F.linear(frames, self.projection)
+        # The multi-frame integration transformer.
+        output = (self.integration(embeddings + self.times)[0] + embeddings).float().mean(1)
         return torch.cat([output, *(F.normalize(inner[part], dim=1) for part in INNER_PARTS if self.inner_views)], 1)
-
-    def _integrated(self, frames: Tensor) -> Tensor:
-        """The multi-frame integration transformer: (B, T, D) frame embeddings to (B, D)."""
-        tokens = frames + self.times
-        for block in self.integration.layers:
-            tokens = block(tokens)
-        return (tokens + frames).float().mean(1)
 
 
 def moving_patches(patches: Tensor) -> Tensor:

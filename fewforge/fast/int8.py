@@ -1,111 +1,230 @@
-"""Linear layers whose products run in 8-bit integers, on oneDNN's kernels for x86 processors.
+"""A transformer's blocks as one OpenVINO graph, with the large products in 8-bit integers and the steps between fused.
 
 A few channels of a transformer are hundreds of times as large as the rest, so plain rounding would erase the rest.
-Callers therefore pass inputs and weights that are both `rotated` (QuaRot, Ashkboos et al., 2024). That leaves their
-product as it is, and spreads each large channel over many. No scale comes from calibration data.
+Inputs and weights are therefore both `rotated` (QuaRot, Ashkboos et al., 2024). That leaves their product as it is,
+and spreads each large channel over many. No scale comes from calibration data or from another picture.
 """
 
+import importlib.util
+import queue
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
-from itertools import count
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fewforge.fast.linear import fast_linear, has_onednn
+from fewforge.utils.devices import has_fast_bf16
 
 ROTATED_CHANNELS = 64
-LARGEST_INPUT, ZERO_POINT = 127, 128
+INPUT_LEVELS, LARGEST_INPUT = 256, 127
 # Without VNNI, two products are added in 16 bits, which 2 * 255 * 127 overflows and 2 * 255 * 64 does not.
 LARGEST_WEIGHTS = (127, 64)
-# oneDNN's own layout makes a product 8% faster, and takes as long to build as about this many products save.
-USES_BEFORE_PACKING = 64
-# The float32 scale and minimum that follow each row's bytes.
-ROW_SUFFIX_BYTES = 8
-TINY = 1e-20
-# oneDNN's name for a fused activation, and its algorithm.
-Activation = tuple[str, str]
-NO_ACTIVATION = ("none", "")
+# Normalised and rotated tokens are rounded within this many standard deviations. Wide ones get more, so that a
+# channel which holds a token's whole length still has this much room.
+DEVIATIONS, HEADROOM = 4.5, 1.3
+CONVERTER = "openvino.tools.ovc"
+TINY = 1e-9
+
+Node = Any
+Linear = tuple[Tensor, Tensor]
+"""The (N, K) weight and (N,) bias of a layer."""
 
 
-class Int8Linear:
-    """`F.linear` with what `rounded` makes of its weights."""
+class Threads(NamedTuple):
+    """How many threads a graph has in all, and among how many pictures at a time it divides them."""
 
-    def __init__(self, weight: Tensor, scales: Tensor, sums: Tensor, bias: Tensor) -> None:
-        self.weight, self.scales, self.sums, self.bias = weight.to_mkldnn(), scales, sums, bias
-        self.zero_points, self.uses = torch.zeros(len(scales), dtype=torch.long), count(1)
+    total: int
+    pictures: int = 1
 
-    def with_one_scale(self, tokens: Tensor, dtype: torch.dtype, then: Activation = NO_ACTIVATION) -> Tensor:
-        """(..., K) float32 tokens of equal length, which it overwrites, to (..., N). oneDNN fuses the activation."""
-        scale = max(tokens.amax().item(), -tokens.amin().item(), TINY) / LARGEST_INPUT
-        # oneDNN has fast kernels only for unsigned inputs.
-        inputs = tokens.mul_(1 / scale).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(ZERO_POINT)
-        return self.product(inputs, scale, ZERO_POINT, self.bias, dtype, then)
 
-    def with_a_scale_each(self, tokens: Tensor) -> Tensor:
-        """(..., K) float32 tokens of any length to (..., N) in float32."""
-        packed = torch.ops.quantized.embedding_bag_byte_prepack.default(tokens)
-        scales, least = packed[..., -ROW_SUFFIX_BYTES:].view(torch.float32).split(1, -1)
-        outputs = self.product(packed[..., :-ROW_SUFFIX_BYTES], 1.0, 0, None, torch.float32)
-        return outputs.mul_(scales).add_(least * self.sums).add_(self.bias)
+@dataclass(frozen=True)
+class RotatedBlock:
+    """A block whose layer norms have no weights, and whose layers take and give rotated tokens.
 
-    def pack(self) -> None:
-        """Put the weights in oneDNN's own layout, which changes no result. The operator ignores strides."""
-        self.weight = torch.ops.onednn.qlinear_prepack(self.weight.to_dense().T.contiguous(), None)
+    Queries and keys are not rotated, and neither is what `widen` gives to the `activation`.
+    """
 
-    def product(
-        self,
-        inputs: Tensor,
-        scale: float,
-        zero_point: int,
-        bias: Tensor | None,
-        dtype: torch.dtype,
-        then: Activation = NO_ACTIVATION,
-    ) -> Tensor:
-        """(..., K) bytes, which stand for `scale * (inputs - zero_point)`, to (..., N)."""
-        if next(self.uses) == USES_BEFORE_PACKING:
-            self.pack()
-        return torch.ops.onednn.qlinear_pointwise.default(
-            *(inputs, scale, zero_point, self.weight, self.scales, self.zero_points, bias),
-            *(1.0, 0, dtype, then[0], [], then[1]),
-        )
+    query: Linear
+    key: Linear
+    value: Linear
+    output: Linear
+    widen: Linear
+    narrow: Linear
+    heads: int
+    epsilon: float
+    activation: str
+
+
+class Int8Graph:
+    """A compiled graph, which several threads may call."""
+
+    def __init__(self, compiled: Any) -> None:
+        self.compiled = compiled
+        self.idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for _ in range(compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")):
+            self.idle.put(compiled.create_infer_request())
+
+    @classmethod
+    def of(cls, inputs: Node, outputs: Sequence[Node], threads: Threads) -> "Int8Graph":
+        return cls(_core().compile_model(openvino().Model(list(outputs), [inputs]), "CPU", _settings(threads)))
+
+    @classmethod
+    def from_bytes(cls, stored: bytes, threads: Threads) -> "Int8Graph":
+        return cls(_core().import_model(stored, "CPU", _settings(threads)))
+
+    def to_bytes(self) -> bytes:
+        return self.compiled.export_model().getvalue()
+
+    def __call__(self, tokens: Tensor) -> list[Tensor]:
+        request = self.idle.get()
+        try:
+            return list(map(torch.from_numpy, request.infer(tokens.contiguous().numpy(), share_inputs=True).values()))
+        finally:
+            self.idle.put(request)
+
+
+def compile_blocks(
+    blocks: Sequence[RotatedBlock], shape: Sequence[int], taps: Sequence[int], kept: int, threads: Threads
+) -> Int8Graph:
+    """From rotated tokens of the (B, N, W) `shape` to the (B, kept, W) tokens after each block in `taps`."""
+    inputs = tokens = _ops().parameter(list(shape), np.float32)
+    after = []
+    for block in blocks:
+        tokens = _block(tokens, block, kept)
+        after.append(tokens)
+    return Int8Graph.of(inputs, [after[index] for index in taps], threads)
+
+
+def _block(tokens: Node, block: RotatedBlock, kept: int) -> Node:
+    ops, normalised = _ops(), _normalised(tokens, block.epsilon)
+    query, key, value = (_linear(normalised, layer) for layer in (block.query, block.key, block.value))
+    attended = _attention(_first(query, kept), key, value, block.heads)
+    tokens = _first(tokens, kept) + _linear_by_token(attended, block.output)
+    hidden = _linear(_normalised(tokens, block.epsilon), block.widen)
+    hidden = ops.swish(hidden) if block.activation == "swish" else ops.gelu(hidden, block.activation)
+    in_parts = ops.reshape(hidden, [1, -1, ROTATED_CHANNELS], False)
+    hidden = ops.reshape(ops.matmul(in_parts, _constant(_hadamard()), False, True), list(hidden.shape), False)
+    return tokens + _linear_by_token(hidden, block.narrow)
+
+
+def _first(tokens: Node, count: int) -> Node:
+    return tokens if tokens.shape[1] == count else _ops().slice(tokens, [0], [count], [1], [1])
+
+
+def _attention(query: Node, key: Node, value: Node, heads: int) -> Node:
+    ops, dtype = _ops(), openvino().Type.bf16 if has_fast_bf16("cpu") else openvino().Type.f32
+
+    def by_head(tokens: Node, order: list[int]) -> Node:
+        return ops.transpose(ops.reshape(ops.convert(tokens, dtype), [0, 0, heads, -1], True), order)
+
+    scores = ops.matmul(by_head(query, [0, 2, 1, 3]), by_head(key, [0, 2, 3, 1]), False, False)
+    weights = ops.softmax(scores * ops.convert(_constant((query.shape[2] / heads) ** -0.5), dtype), 3)
+    attended = ops.transpose(ops.matmul(weights, by_head(value, [0, 2, 1, 3]), False, False), [0, 2, 1, 3])
+    return ops.convert(ops.reshape(attended, [0, 0, -1], True), np.float32)
+
+
+def _normalised(tokens: Node, epsilon: float) -> Node:
+    """Normalised tokens are equally long, so they share a scale, which lets the activation join the product."""
+    limit = max(DEVIATIONS, HEADROOM * (tokens.shape[2] / ROTATED_CHANNELS) ** 0.5)
+    return _rounded(_ops().mvn(tokens, np.array([2]), True, epsilon, "inside_sqrt"), limit)
+
+
+def _linear_by_token(tokens: Node, layer: Linear) -> Node:
+    """A few of these tokens are huge, so each has a scale of its own."""
+    scales = _ops().reduce_max(_ops().absolute(tokens), [2], True) + _constant(TINY)
+    inputs = _rounded(tokens * (_constant(1) / scales), 1)
+    return _product(inputs, layer[0], largest_weight()) * scales + _constant(layer[1])
+
+
+def _linear(inputs: Node, layer: Linear) -> Node:
+    return _product(inputs, layer[0], largest_weight()) + _constant(layer[1])
+
+
+def _rounded(tokens: Node, limit: float) -> Node:
+    """OpenVINO turns this and a `_product` that follows it into an integer product."""
+    low, high = _constant(limit * (1 - INPUT_LEVELS + LARGEST_INPUT) / LARGEST_INPUT), _constant(limit)
+    return _ops().fake_quantize(tokens, low, high, low, high, INPUT_LEVELS)
+
+
+def _product(inputs: Node, weight: Tensor, largest: int) -> Node:
+    """Each row of the (N, K) weight is rounded to integers of at most `largest`."""
+    ops, scales = _ops(), weight.abs().amax(1, keepdim=True).clamp(min=TINY) / largest
+    integers = ops.constant((weight / scales).round().to(torch.int8).contiguous().numpy())
+    return ops.matmul(inputs, ops.convert(integers, np.float32) * _constant(scales), False, True)
+
+
+def _constant(values: Any) -> Node:
+    return _ops().constant(np.array(values.numpy() if isinstance(values, Tensor) else values, np.float32))
 
 
 @cache
 def largest_weight() -> int:
-    """The largest weight with which the worst case comes out right on this processor, or 0 if int8 cannot be used."""
-    if not has_onednn():
-        return 0
-    ones = torch.ones(ROTATED_CHANNELS, ROTATED_CHANNELS).tril()  # All products are as large as can be, or zero.
-    for largest in LARGEST_WEIGHTS:
-        try:
-            layer = Int8Linear(*rounded(ones, largest), torch.zeros(len(ones)))
-            unpacked = layer.with_one_scale(ones.clone(), torch.float32)
-            layer.pack()
-            results = torch.stack([unpacked, layer.with_a_scale_each(ones)])
-        except (AttributeError, RuntimeError):  # These operators are private, and may change.
-            return 0
-        if torch.allclose(results, ones @ ones.T, atol=1e-3):
-            return largest
-    return 0
+    """The largest weight with which the worst case comes out right on this processor."""
+    ones = torch.ones(1, ROTATED_CHANNELS, ROTATED_CHANNELS)
+    full, safe = LARGEST_WEIGHTS
+    (products,) = product_graph(ones[0], ROTATED_CHANNELS, full, Threads(1))(ones)
+    return full if torch.allclose(products, ones @ ones, rtol=0.01) else safe
 
 
-def rounded(weight: Tensor, largest: int) -> tuple[Tensor, Tensor, Tensor]:
-    """(N, K) weights to (K, N) integers of at most `largest`, their (N,) scales, and the (N,) sums of the rows."""
-    scales = torch.maximum(weight.amax(1), -weight.amin(1)).clamp_(min=TINY) / largest
-    integers = (weight / scales[:, None]).round_()
-    return integers.to(torch.int8).T.contiguous(), scales, integers.sum(1) * scales
+def product_graph(weight: Tensor, rows: int, largest: int, threads: Threads) -> Int8Graph:
+    """One product of (1, rows, K) inputs between -1 and 1 with an (N, K) weight."""
+    inputs = _ops().parameter([1, rows, weight.shape[1]], np.float32)
+    return Int8Graph.of(inputs, [_product(_rounded(inputs, 1), weight, largest)], threads)
 
 
 def rotated(values: Tensor) -> Tensor:
-    """Mix every `ROTATED_CHANNELS` channels of the last dimension. A second call undoes it.
+    """Mix every `ROTATED_CHANNELS` channels of the last dimension, in float32. A second call undoes it.
 
     It keeps each vector's length and mean, so it commutes with a layer norm that has no weights.
     """
-    return fast_linear(values.reshape(-1, ROTATED_CHANNELS), _hadamard(values.dtype)).view(values.shape)
+    return fast_linear(values.float().reshape(-1, ROTATED_CHANNELS), _hadamard()).view(values.shape)
 
 
 @cache
-def _hadamard(dtype: torch.dtype) -> Tensor:
-    """A symmetric Hadamard matrix whose rows each add up to 1. Its entries are exact in every precision."""
+def _hadamard() -> Tensor:
+    """A symmetric Hadamard matrix whose rows each add up to 1."""
     four = torch.full((4, 4), 0.5) - torch.eye(4)
-    return torch.kron(four, torch.kron(four, four)).to(dtype)
+    return torch.kron(four, torch.kron(four, four))
+
+
+@cache
+def has_int8() -> bool:
+    """Only x86 processors have been tried."""
+    return has_onednn() and importlib.util.find_spec("openvino") is not None
+
+
+def machine() -> tuple[Any, ...]:
+    """All that a compiled graph depends on besides its blocks."""
+    properties = (_core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES"))
+    return openvino().get_version(), has_fast_bf16("cpu"), *properties
+
+
+@cache
+def openvino() -> Any:
+    """The runtime without its model converter, which reports each import to a server of its makers."""
+    is_kept_out = sys.modules.setdefault(CONVERTER, None) is None  # type: ignore[arg-type]
+    try:
+        return importlib.import_module("openvino")
+    finally:
+        if is_kept_out:
+            sys.modules.pop(CONVERTER, None)
+
+
+def _ops() -> Any:
+    return openvino().opset13
+
+
+@cache
+def _core() -> Any:
+    return openvino().Core()
+
+
+def _settings(threads: Threads) -> dict[str, Any]:
+    """A dynamic precision leaves each step in the one that the graph gives it."""
+    settings = {"INFERENCE_NUM_THREADS": threads.total, "NUM_STREAMS": threads.pictures, "ENABLE_CPU_PINNING": False}
+    return settings | {"INFERENCE_PRECISION_HINT": openvino().Type.dynamic, "ENABLE_HYPER_THREADING": True}

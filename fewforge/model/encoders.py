@@ -202,8 +202,6 @@ class Encoders:
         if self.opened:
             self.opened = shallow_copy(self.opened)
             self.opened.encoders = list(map(shallow_copy, self.opened.encoders))
-            for encoder in self.opened.encoders:
-                vars(encoder).pop("network", None)
             self.opened.to(device)
 
     def _switch_to(self, name: str) -> None:

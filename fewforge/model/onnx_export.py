@@ -89,7 +89,6 @@ def _in_float32(backbone: Backbone) -> Backbone:
     backbone.encoders = list(map(copy.copy, backbone.encoders))
     for encoder in backbone.encoders:
         _check_exportable(encoder)
-        vars(encoder).pop("network", None)
     return placed(backbone, torch.device("cpu"), "32-true")
 
 

@@ -1,6 +1,8 @@
 """The int8 blocks against the plain ones, on small random networks whose tokens have a few huge channels."""
 
+import copy
 import os
+import pickle
 import subprocess
 import sys
 
@@ -21,7 +23,7 @@ from fewforge.features import widths_of
 from tests import samples
 from tests.backbones import tiny
 
-pytestmark = pytest.mark.skipif(not int8.has_onednn(), reason="The int8 kernels are for x86 processors.")
+pytestmark = pytest.mark.skipif(not int8.has_int8(), reason="The int8 kernels are for x86 processors.")
 
 VISION = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 3, "num_attention_heads": 2}
 VISION |= {"image_size": 32, "patch_size": 8}
@@ -62,9 +64,8 @@ def test_every_view_stays_close_to_float32(network, monkeypatch):
     assert torch.equal(torch.cdist(rounded, exact).argmin(1), torch.arange(len(PICTURES)))
 
 
-def test_features_depend_on_neither_the_batch_nor_the_threads_nor_the_packing(network, monkeypatch):
+def test_features_depend_on_neither_the_batch_nor_the_threads(network):
     alone = torch.cat([features(network, [picture]) for picture in PICTURES[:3]])
-    monkeypatch.setattr(int8, "USES_BEFORE_PACKING", 2)
     threads = torch.get_num_threads()
     torch.set_num_threads(2)
     try:
@@ -75,9 +76,9 @@ def test_features_depend_on_neither_the_batch_nor_the_threads_nor_the_packing(ne
     torch.testing.assert_close(together[:3], alone, atol=1e-4, rtol=0.01)
 
 
-def test_the_rounded_weights_come_from_the_cache(network, monkeypatch):
+def test_the_compiled_graph_comes_from_the_cache(network, monkeypatch):
     first = features(network, PICTURES[:1])
-    monkeypatch.setattr(int8_blocks, "_rounded", None)
+    monkeypatch.setattr(int8_blocks, "compile_blocks", None)
     assert torch.equal(features(network, PICTURES[:1]), first)
 
 
@@ -103,35 +104,47 @@ def test_a_model_answers_alike_in_another_precision(network, tmp_path, monkeypat
         Classifier.load(tmp_path / "model").predict(PICTURES[:4])
 
 
-@given(st.integers(0, 2**31), st.integers(1, 9), st.integers(1, 3), st.floats(0, 1000))
-def test_a_layer_keeps_small_channels_beside_a_huge_one(seed, rows, blocks, huge):
-    rng, width = torch.Generator().manual_seed(seed), blocks * int8.ROTATED_CHANNELS
-    tokens, weight, bias = (torch.randn(shape, generator=rng) for shape in ((rows, width), (16, width), (16,)))
+def test_a_used_model_can_be_copied(network):
+    model = Classifier(network, device="cpu").teach(PICTURES[:2], list("ab"))
+    for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert other.predict(PICTURES[:2]).tolist() == list("ab")
+
+
+@given(st.integers(0, 2**31), st.integers(1, 3), st.floats(0, 1000))
+def test_rotating_keeps_products_and_means_and_spreads_a_huge_channel(seed, blocks, huge):
+    tokens = torch.randn(5, blocks * int8.ROTATED_CHANNELS, generator=torch.Generator().manual_seed(seed))
     tokens[0, 3] += huge
-    torch.testing.assert_close(int8.rotated(int8.rotated(tokens)), tokens, atol=1e-3, rtol=0)
-    layer = int8.Int8Linear(*int8.rounded(int8.rotated(weight), int8.largest_weight()), bias)
-    errors = layer.with_a_scale_each(int8.rotated(tokens)) - F.linear(tokens, weight, bias)
-    assert (errors.abs() < 0.08 * tokens.norm(dim=1, keepdim=True)).all()
+    turned = int8.rotated(tokens)
+    torch.testing.assert_close(int8.rotated(turned), tokens, atol=1e-3, rtol=0)
+    torch.testing.assert_close(turned @ turned.T, tokens @ tokens.T, atol=0.05, rtol=1e-4)
+    torch.testing.assert_close(turned.mean(1), tokens.mean(1), atol=1e-4, rtol=0)
+    assert turned.abs().max() < huge / 8 + 6
 
 
-def test_products_do_not_overflow_without_vnni():
+def test_products_do_not_overflow_without_vnni_and_nothing_is_reported():
     script = """
-import torch
-from fewforge.fast.int8 import Int8Linear, largest_weight, rounded
+import sys, torch
+from fewforge.fast.int8 import Threads, largest_weight, product_graph
 ones = torch.ones(200, 3072)
 for largest in (largest_weight(), 127):
-    layer = Int8Linear(*rounded(ones, largest), torch.zeros(200))
-    print(largest, layer.with_one_scale(ones.clone(), ones.dtype).min().item())
+    print(largest, product_graph(ones, 200, largest, Threads(1))(ones[None])[0].min().item())
+assert not [name for name in sys.modules if "telemetry" in name or name.startswith("openvino.tools.ovc")]
 """
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=samples.ROOT, env=environment, text=True)
     largest, product, _, overflowed = map(float, printed.split())
-    assert largest == 64 and product == pytest.approx(3072) and overflowed < 2000
+    assert largest == 64 and product == pytest.approx(3072, rel=1e-3) and overflowed < 2000
 
 
-def test_int8_steps_aside_when_an_operator_is_missing(monkeypatch):
-    monkeypatch.setattr(torch.ops, "onednn", object())
-    assert int8.largest_weight.__wrapped__() == 0
+def test_the_four_large_products_of_each_block_run_in_integers(network, monkeypatch):
+    """Whether they do is OpenVINO's choice, and a new version could choose otherwise without any error."""
+    graphs, run = set(), int8.Int8Graph.__call__
+    monkeypatch.setattr(int8.Int8Graph, "__call__", lambda self, tokens: graphs.add(self) or run(self, tokens))
+    features(network, PICTURES[:1])
+    steps = [step.get_rt_info() for graph in graphs for step in graph.compiled.get_runtime_model().get_ops()]
+    kinds = [(step["layerType"].astype(str), step["runtimePrecision"].astype(str)) for step in steps]
+    integer_products = sum(name.startswith("FullyConnected") and kind in ("i8", "u8") for name, kind in kinds)
+    assert integer_products >= 4 * VISION["num_hidden_layers"]
 
 
 @given(st.integers(0, 2**31), st.integers(1, 40))
