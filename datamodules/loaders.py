@@ -29,7 +29,7 @@ class _RankBatches(DistributedSampler[Any]):
 
     def __init__(self, steps: int, trainer: Trainer | None) -> None:
         super().__init__(range(steps), *((trainer.world_size, trainer.global_rank) if trainer else (1, 0)))  # type: ignore[arg-type]
-        self.steps = steps
+        self.steps, self.device = steps, device_of(trainer)
 
     def __len__(self) -> int:
         return self.steps
@@ -51,7 +51,8 @@ class ShuffledBatches(_RankBatches):
             for shuffle, start in zip(self.shuffles, starts, strict=False)
         ]
         batches = by_run[0] if len(by_run) == 1 else torch.stack(by_run, 1)
-        yield from batches[..., self.rank :: self.num_replicas]
+        # One copy an epoch. A copy in each step would wait for the GPU to finish the step before.
+        yield from batches[..., self.rank :: self.num_replicas].to(self.device)
 
 
 class OrderedBatches(_RankBatches):

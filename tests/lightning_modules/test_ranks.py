@@ -1,10 +1,12 @@
 """Ranks that share out a batch compute what one process computes on all of it."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from pytorch_lightning import Callback, LightningDataModule
 
-from datamodules.loaders import Shuffle, training_loader
+from datamodules.loaders import Shuffle, ShuffledBatches, training_loader
 from fewforge.utils.batches import Rows
 from lightning_modules import contrastive, encoder
 from tests.lightning_modules.conftest import CASES, fitted, rows, two_processes
@@ -44,3 +46,10 @@ def test_batch_statistics_and_pairs_span_all_ranks(name, settings, tmp_path):
         fitted(CASES[name](**settings), OneBatch(), callbacks=callbacks, **ranks)
     for one, two in zip(torch.load(tmp_path / "1.pt"), torch.load(tmp_path / "2.pt"), strict=True):
         assert (one - two).norm() < 1e-3 * one.norm()
+
+
+def test_a_ranks_indices_are_on_its_device_before_its_first_step():
+    """The meta device stands in for a GPU."""
+    trainer = SimpleNamespace(world_size=2, global_rank=1, strategy=SimpleNamespace(root_device=torch.device("meta")))
+    batches = list(ShuffledBatches([Shuffle(24, seed=0)], 3, 8, trainer))
+    assert [(batch.device.type, len(batch)) for batch in batches] == [("meta", 4)] * 3
