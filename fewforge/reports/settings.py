@@ -23,5 +23,5 @@ def environment() -> dict[str, Any]:
     commit = None
     if (CHECKOUT / ".git").exists() and shutil.which("git"):
         command = ["git", "describe", "--always", "--dirty", "--abbrev=12"]
-        commit = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True).stdout.strip() or None
+        commit = subprocess.run(command, cwd=CHECKOUT, capture_output=True, encoding="utf-8").stdout.strip() or None
     return {"versions": versions, "commit": commit}
