@@ -1,9 +1,11 @@
 """The command line: picks a command, then imports only what that command needs."""
 
 import argparse
+import atexit
 import importlib
 import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -71,5 +73,20 @@ def run(command: str, arguments: list[str], device: str | None) -> int | None:
         return command_main(arguments)
 
 
+def program() -> int:
+    """`main` as a whole process. Taking torch's modules apart at its end would be a sixth of a short run."""
+
+    def leave() -> None:
+        if status == 0:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
+
+    status = None
+    atexit.register(leave)  # The first to be registered runs last.
+    status = main()
+    return status
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

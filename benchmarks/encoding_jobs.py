@@ -37,6 +37,7 @@ def use_fresh_cache(scratch):
         measured("-c", LOAD, f"{DEFAULT_BACKBONE}+{DEFAULT_VIDEO_BACKBONE}", FEWFORGE_CACHE=str(weights))
     shutil.rmtree(scratch / "cache", ignore_errors=True)
     os.environ["FEWFORGE_CACHE"] = str(shutil.copytree(weights, scratch / "cache"))
+    os.sync()  # The cache's first commit would otherwise wait for the whole copy to reach the disk.
 
 
 def without_bf16():
@@ -59,7 +60,7 @@ def peer_loader(side, name, scratch):
 
 
 def extract(name, make_folder, sizes, bf16, side, scratch):
-    """The figure is the least cosine to the float32 output for the whole picture, in percent."""
+    """The figure is the mean cosine to the float32 output for the whole picture, in percent."""
     if not bf16:
         without_bf16()
     paths = sorted((folder := make_folder(scratch, *sizes)).glob("*/*"))
@@ -74,7 +75,7 @@ def extract(name, make_folder, sizes, bf16, side, scratch):
     rows = torch.linspace(0, len(paths) - 1, PICTURES_COMPARED).long()
     if not (exact := scratch / f"{folder.name}-{name.partition('/')[0]}.pt").exists():
         torch.save(peers.features_of([peers.plain_network(name)], [paths[row] for row in rows], False), exact)
-    cosine = F.cosine_similarity(features[rows], torch.load(exact)).min().item()
+    cosine = F.cosine_similarity(features[rows], torch.load(exact)).mean().item()
     return seconds, 100 * cosine, len(paths) * MULTIPLY_ADDS[name]
 
 

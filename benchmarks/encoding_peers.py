@@ -87,7 +87,7 @@ def onnx_runtime_network(name, file):
 
 
 def openvino_network(name, file):
-    from fewforge.fast.int8 import openvino  # Its own import would report to its makers.
+    from fewforge.fast.graphs import openvino  # Its own import would report to its makers.
 
     settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "CACHE_DIR": str(file.parent / "compiled")}
     settings["INFERENCE_PRECISION_HINT"] = "bf16" if fastest_dtype() == torch.bfloat16 else "f32"

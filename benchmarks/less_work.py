@@ -24,12 +24,12 @@ def smaller(encoder):
 
 def shallower(encoder):
     network = encoder.network = encoder.lean_network()
-    network.blocks.layers[-SKIPPED_BLOCKS:] = [lambda tokens, kept: tokens] * SKIPPED_BLOCKS
+    network.blocks.blocks[-SKIPPED_BLOCKS:] = [lambda tokens, kept: tokens] * SKIPPED_BLOCKS
 
 
 def merging(encoder):
     network = encoder.network = encoder.lean_network()
-    layers = network.blocks.layers
+    layers = network.blocks.blocks
     layers[-MERGING_BLOCKS:] = [partial(on_merged_tokens, block) for block in layers[-MERGING_BLOCKS:]]
 
 
@@ -58,6 +58,7 @@ def changed(domains, position, change):
     """The sets with the views of one network made anew."""
     encoder = Backbone().encoders[position]
     encoder.variant = {"change": change.__name__}  # It keeps these features apart in the cache.
+    encoder.allows_int8 = False  # Only the plain blocks can be changed one by one.
     change(encoder)
     for domain, new in zip(domains, load_domains(copies=False, backbone=Backbone([encoder])), strict=True):
         parts = list(domain.rows.features.split([sum(widths_of(one.views)) for one in Backbone().encoders], 1))

@@ -15,7 +15,8 @@ import torch
 
 from benchmarks import encoding_jobs, training_jobs
 from benchmarks.processes import RELEASE, measured, release_folder, timed
-from fewforge.fast.int8 import Threads, largest_weight, product_graph
+from fewforge.fast.graphs import Threads, compiled
+from fewforge.fast.int8 import largest_weight, product_model
 from fewforge.fast.linear import fast_linear
 from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
@@ -62,8 +63,8 @@ def product_rates():
     floats = matrix.to(best_device(), fast_dtype(best_device()))
     products = [lambda: fast_linear(floats, floats)] * 2
     if encoding_jobs.rounds_to_int8():
-        graph = product_graph(matrix, PRODUCT_SIDE, largest_weight(), Threads(torch.get_num_threads()))
-        products[1] = lambda: graph(matrix[None])
+        graph = compiled(product_model(matrix, PRODUCT_SIDE, largest_weight()), Threads(torch.get_num_threads()))
+        products[1] = lambda: graph(matrix[None].numpy())
     return [PRODUCT_SIDE**3 / min(timed(product)[0] for _ in range(8)) for product in products]
 
 

@@ -4,6 +4,7 @@ import argparse
 import gc
 import sys
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +26,8 @@ from fewforge.errors import InputError, name_some
 if TYPE_CHECKING:
     from fewforge import Classifier
     from fewforge.reports.answers import Writer
+
+MOST_LONE_FILES = 4
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -87,6 +90,8 @@ def check_step(parser: CommandParser, arguments: argparse.Namespace) -> None:
 
 def main(argv: list[str]) -> int:
     arguments = parse(argv)
+    if len(arguments.paths) <= MOST_LONE_FILES and all(path.is_file() for path in arguments.paths):
+        load_graphs_ahead(arguments.model)
     # Collecting garbage among torch's modules, as they load and again at exit, is a tenth of a short run.
     gc.disable()
     from fewforge import Classifier
@@ -135,6 +140,15 @@ def main(argv: list[str]) -> int:
         page.write_with(arguments.html, counts, reading.cache)
         tell(f"Wrote {arguments.html}")
     return 2 if counts["not read"] or counts["not sorted"] else 0
+
+
+def load_graphs_ahead(model: Path) -> None:
+    """For a few files, loading is most of the wait. A core is idle while torch is imported."""
+    from fewforge.fast.graphs import load_ahead
+    from fewforge.utils.files import read_json
+
+    with suppress(InputError, OSError, LookupError, TypeError):  # Opening the model will name the cause.
+        load_ahead(entry["revision"] for entry in read_json(model / "model.json")["networks"]["encoders"])
 
 
 def writer(arguments: argparse.Namespace, model: "Classifier", top: int) -> "Writer":

@@ -16,7 +16,6 @@ from fewforge.backbones.clips import C3D, TORCHVISION_MODELS, TorchvisionEncoder
 from fewforge.backbones.families import check_image_family
 from fewforge.backbones.hub import fetch
 from fewforge.backbones.images import TransformersEncoder
-from fewforge.backbones.int8_blocks import INT8_VERSION
 from fewforge.backbones.motion import MOTION, MotionEncoder
 from fewforge.backbones.own import backbone_name, own_encoder
 from fewforge.backbones.pretrained import Pretrained
@@ -25,6 +24,7 @@ from fewforge.backbones.trained import TrainedEncoder
 from fewforge.backbones.vjepa import VJepaEncoder
 from fewforge.backbones.xclip import XClipEncoder
 from fewforge.errors import InputError, name_some
+from fewforge.fast.graphs import GRAPH_VERSION
 from fewforge.features import View, widths_of
 from fewforge.media.folders import Item, is_clip
 from fewforge.media.images import Preprocess
@@ -161,7 +161,7 @@ class Backbone:
     @property
     def cache_name(self) -> Any:
         """The recipe and the precision. Precisions mix in a model, but a cache gives only the one that is asked for."""
-        precisions = [(one.dtype, one.int8 and INT8_VERSION) for one in self.encoders]
+        precisions = [(one.dtype, one.int8 and GRAPH_VERSION) for one in self.encoders]
         return self.describe(), precisions
 
     @property

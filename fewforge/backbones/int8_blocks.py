@@ -8,25 +8,16 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from fewforge.backbones.cache import Cache
+from fewforge.backbones.cache import size_limit
 from fewforge.backbones.transformer import QUICK_GELU, QUICK_GELU_SLOPE, Block, Dense, Stack, Weights
-from fewforge.fast.int8 import (
-    ROTATED_CHANNELS,
-    Int8Graph,
-    Linear,
-    RotatedBlock,
-    Threads,
-    compile_blocks,
-    machine,
-    rotated,
-)
-from fewforge.utils.files import digest
+from fewforge.fast.graphs import Graph, Threads, cached_graph
+from fewforge.fast.int8 import ROTATED_CHANNELS, Linear, RotatedBlock, blocks_model, largest_weight, rotated
+from fewforge.utils.devices import has_fast_bf16
 from fewforge.utils.threads import workers_beside
 
-# Raise it with any change to the features that these blocks give, as caches are keyed by it.
-INT8_VERSION = 3
 # OpenVINO's names. The quick GELU is a swish of inputs that are scaled by its slope.
 ACTIVATIONS = {"gelu": "erf", "gelu_pytorch_tanh": "tanh", QUICK_GELU: "swish"}
 USUAL_WIDENING = 4
@@ -58,15 +49,15 @@ class Int8Blocks:
 
     def __init__(self, weights: Weights, stack: Stack, int8: Int8) -> None:
         self.weights, self.stack, self.int8 = weights.in_float32(), stack, int8
-        self.graphs: dict[int, Int8Graph] = {}
+        self.graphs: dict[int, Graph] = {}
         self.lone_calls, self.lock = 0, threading.Lock()
 
     def __call__(self, tokens: Tensor) -> list[Tensor]:
         with self.lock:
             graph = self._graph(workers_beside(), list(tokens.shape))
-        return list(map(rotated, graph(rotated(tokens))))
+        return [rotated(torch.from_numpy(tapped)) for tapped in graph(rotated(tokens).numpy())]
 
-    def _graph(self, pictures: int, shape: list[int]) -> Int8Graph:
+    def _graph(self, pictures: int, shape: list[int]) -> Graph:
         self.lone_calls += pictures == 1
         if pictures not in self.graphs:
             if pictures == 1 and self.graphs and self.lone_calls <= LONE_CALLS_ON_A_SHARED_GRAPH:
@@ -74,16 +65,14 @@ class Int8Blocks:
             self.graphs[pictures] = self._compiled(shape, Threads(max(self.int8.threads, pictures), pictures))
         return self.graphs[pictures]
 
-    def _compiled(self, shape: list[int], threads: Threads) -> Int8Graph:
-        """Compiling takes seconds, so the result is cached."""
-        with Cache(("graphs", self.int8.revision, INT8_VERSION, machine())) as cache:
-            if stored := cache.get(key := digest(self.stack, shape)):
-                return Int8Graph.from_bytes(stored, threads)
+    def _compiled(self, shape: list[int], threads: Threads) -> Graph:
+        def build() -> Any:
             blocks = [_rotated_block(block) for block in self.weights.blocks(self.stack).blocks]
             taps = [self.stack.indices.index(index) for index in self.stack.taps]
-            graph = compile_blocks(blocks, shape, taps, self.stack.kept or shape[1], threads)
-            cache.put([(key, graph.to_bytes())])
-        return graph
+            return blocks_model(blocks, shape, taps, self.stack.kept or shape[1])
+
+        part = self.stack, shape, largest_weight(), has_fast_bf16("cpu")
+        return cached_graph(self.int8.revision, part, build, threads, keep=size_limit() > 0)
 
 
 def _rotated_block(block: Block) -> RotatedBlock:

@@ -6,17 +6,16 @@ and spreads each large channel over many. No scale comes from calibration data o
 """
 
 import importlib.util
-import queue
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fewforge.fast.graphs import Threads, compiled, openvino
 from fewforge.fast.linear import fast_linear, has_onednn
 from fewforge.utils.devices import has_fast_bf16
 
@@ -27,19 +26,11 @@ LARGEST_WEIGHTS = (127, 64)
 # Normalised and rotated tokens are rounded within this many standard deviations. Wide ones get more, so that a
 # channel which holds a token's whole length still has this much room.
 DEVIATIONS, HEADROOM = 4.5, 1.3
-CONVERTER = "openvino.tools.ovc"
 TINY = 1e-9
 
 Node = Any
 Linear = tuple[Tensor, Tensor]
 """The (N, K) weight and (N,) bias of a layer."""
-
-
-class Threads(NamedTuple):
-    """How many threads a graph has in all, and among how many pictures at a time it divides them."""
-
-    total: int
-    pictures: int = 1
 
 
 @dataclass(frozen=True)
@@ -60,44 +51,14 @@ class RotatedBlock:
     activation: str
 
 
-class Int8Graph:
-    """A compiled graph, which several threads may call."""
-
-    def __init__(self, compiled: Any) -> None:
-        self.compiled = compiled
-        self.idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        for _ in range(compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")):
-            self.idle.put(compiled.create_infer_request())
-
-    @classmethod
-    def of(cls, inputs: Node, outputs: Sequence[Node], threads: Threads) -> "Int8Graph":
-        return cls(_core().compile_model(openvino().Model(list(outputs), [inputs]), "CPU", _settings(threads)))
-
-    @classmethod
-    def from_bytes(cls, stored: bytes, threads: Threads) -> "Int8Graph":
-        return cls(_core().import_model(stored, "CPU", _settings(threads)))
-
-    def to_bytes(self) -> bytes:
-        return self.compiled.export_model().getvalue()
-
-    def __call__(self, tokens: Tensor) -> list[Tensor]:
-        request = self.idle.get()
-        try:
-            return list(map(torch.from_numpy, request.infer(tokens.contiguous().numpy(), share_inputs=True).values()))
-        finally:
-            self.idle.put(request)
-
-
-def compile_blocks(
-    blocks: Sequence[RotatedBlock], shape: Sequence[int], taps: Sequence[int], kept: int, threads: Threads
-) -> Int8Graph:
+def blocks_model(blocks: Sequence[RotatedBlock], shape: Sequence[int], taps: Sequence[int], kept: int) -> Any:
     """From rotated tokens of the (B, N, W) `shape` to the (B, kept, W) tokens after each block in `taps`."""
     inputs = tokens = _ops().parameter(list(shape), np.float32)
     after = []
     for block in blocks:
         tokens = _block(tokens, block, kept)
         after.append(tokens)
-    return Int8Graph.of(inputs, [after[index] for index in taps], threads)
+    return openvino().Model([after[index] for index in taps], [inputs])
 
 
 def _block(tokens: Node, block: RotatedBlock, kept: int) -> Node:
@@ -167,14 +128,14 @@ def largest_weight() -> int:
     """The largest weight with which the worst case comes out right on this processor."""
     ones = torch.ones(1, ROTATED_CHANNELS, ROTATED_CHANNELS)
     full, safe = LARGEST_WEIGHTS
-    (products,) = product_graph(ones[0], ROTATED_CHANNELS, full, Threads(1))(ones)
-    return full if torch.allclose(products, ones @ ones, rtol=0.01) else safe
+    (products,) = compiled(product_model(ones[0], ROTATED_CHANNELS, full), Threads(1))(ones.numpy())
+    return full if np.allclose(products, ROTATED_CHANNELS, rtol=0.01) else safe
 
 
-def product_graph(weight: Tensor, rows: int, largest: int, threads: Threads) -> Int8Graph:
+def product_model(weight: Tensor, rows: int, largest: int) -> Any:
     """One product of (1, rows, K) inputs between -1 and 1 with an (N, K) weight."""
     inputs = _ops().parameter([1, rows, weight.shape[1]], np.float32)
-    return Int8Graph.of(inputs, [_product(_rounded(inputs, 1), weight, largest)], threads)
+    return openvino().Model([_product(_rounded(inputs, 1), weight, largest)], [inputs])
 
 
 def rotated(values: Tensor) -> Tensor:
@@ -198,33 +159,5 @@ def has_int8() -> bool:
     return has_onednn() and importlib.util.find_spec("openvino") is not None
 
 
-def machine() -> tuple[Any, ...]:
-    """All that a compiled graph depends on besides its blocks."""
-    properties = (_core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES"))
-    return openvino().get_version(), has_fast_bf16("cpu"), *properties
-
-
-@cache
-def openvino() -> Any:
-    """The runtime without its model converter, which reports each import to a server of its makers."""
-    is_kept_out = sys.modules.setdefault(CONVERTER, None) is None  # type: ignore[arg-type]
-    try:
-        return importlib.import_module("openvino")
-    finally:
-        if is_kept_out:
-            sys.modules.pop(CONVERTER, None)
-
-
 def _ops() -> Any:
     return openvino().opset13
-
-
-@cache
-def _core() -> Any:
-    return openvino().Core()
-
-
-def _settings(threads: Threads) -> dict[str, Any]:
-    """A dynamic precision leaves each step in the one that the graph gives it."""
-    settings = {"INFERENCE_NUM_THREADS": threads.total, "NUM_STREAMS": threads.pictures, "ENABLE_CPU_PINNING": False}
-    return settings | {"INFERENCE_PRECISION_HINT": openvino().Type.dynamic, "ENABLE_HYPER_THREADING": True}

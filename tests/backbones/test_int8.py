@@ -17,8 +17,9 @@ from fewforge import Classifier
 from fewforge.backbones import Backbone, int8_blocks
 from fewforge.backbones.extraction import extract_features
 from fewforge.errors import InputError
-from fewforge.fast import int8
+from fewforge.fast import graphs, int8
 from fewforge.fast.attention import fast_attention
+from fewforge.fast.graphs import Graph
 from fewforge.features import widths_of
 from tests import samples
 from tests.backbones import tiny
@@ -76,10 +77,25 @@ def test_features_depend_on_neither_the_batch_nor_the_threads(network):
     torch.testing.assert_close(together[:3], alone, atol=1e-4, rtol=0.01)
 
 
-def test_the_compiled_graph_comes_from_the_cache(network, monkeypatch):
-    first = features(network, PICTURES[:1])
-    monkeypatch.setattr(int8_blocks, "compile_blocks", None)
+def test_compiled_graphs_are_kept_and_a_damaged_one_is_made_again(network, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEWFORGE_CACHE", str(tmp_path))
+    first, files = features(network, PICTURES[:1]), sorted(tmp_path.glob("graphs/*"))
+    for damage in (lambda content: b"", lambda content: content[: len(content) // 2], lambda content: content[::-1]):
+        files[0].write_bytes(damage(files[0].read_bytes()))
+        assert torch.equal(features(network, PICTURES[:1]), first)
+    files[0].rename(files[0].with_suffix(".older"))
+    assert torch.equal(features(network, PICTURES[:1]), first) and sorted(tmp_path.glob("graphs/*")) == files
+    monkeypatch.setattr(int8_blocks, "blocks_model", None)
     assert torch.equal(features(network, PICTURES[:1]), first)
+
+
+def test_classify_reads_the_graphs_while_torch_loads(network, tmp_path, monkeypatch, run):
+    Classifier(network, device="cpu").teach(PICTURES[:2], list("ab")).save(tmp_path / "model")
+    PICTURES[1].save(tmp_path / "b.png")
+    readers, read = [], graphs._read
+    monkeypatch.setattr(graphs, "_read", lambda file, threads: readers.append(threads) or read(file, graphs.Threads(1)))
+    assert run("classify", tmp_path / "model", tmp_path / "b.png", "--json", "--device=cpu").json()["label"] == "b"
+    assert set(readers) == {graphs.Threads(0)}
 
 
 def test_the_feature_cache_keeps_precisions_apart(network, tmp_path, monkeypatch):
@@ -124,10 +140,11 @@ def test_rotating_keeps_products_and_means_and_spreads_a_huge_channel(seed, bloc
 def test_products_do_not_overflow_without_vnni_and_nothing_is_reported():
     script = """
 import sys, torch
-from fewforge.fast.int8 import Threads, largest_weight, product_graph
+from fewforge.fast.graphs import Threads, compiled
+from fewforge.fast.int8 import largest_weight, product_model
 ones = torch.ones(200, 3072)
 for largest in (largest_weight(), 127):
-    print(largest, product_graph(ones, 200, largest, Threads(1))(ones[None])[0].min().item())
+    print(largest, compiled(product_model(ones, 200, largest), Threads(1))(ones[None].numpy())[0].min())
 assert not [name for name in sys.modules if "telemetry" in name or name.startswith("openvino.tools.ovc")]
 """
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
@@ -138,10 +155,10 @@ assert not [name for name in sys.modules if "telemetry" in name or name.startswi
 
 def test_the_four_large_products_of_each_block_run_in_integers(network, monkeypatch):
     """Whether they do is OpenVINO's choice, and a new version could choose otherwise without any error."""
-    graphs, run = set(), int8.Int8Graph.__call__
-    monkeypatch.setattr(int8.Int8Graph, "__call__", lambda self, tokens: graphs.add(self) or run(self, tokens))
+    used, run = set(), Graph.__call__
+    monkeypatch.setattr(Graph, "__call__", lambda self, tokens: used.add(self) or run(self, tokens))
     features(network, PICTURES[:1])
-    steps = [step.get_rt_info() for graph in graphs for step in graph.compiled.get_runtime_model().get_ops()]
+    steps = [step.get_rt_info() for graph in used for step in graph.compiled.get_runtime_model().get_ops()]
     kinds = [(step["layerType"].astype(str), step["runtimePrecision"].astype(str)) for step in steps]
     integer_products = sum(name.startswith("FullyConnected") and kind in ("i8", "u8") for name, kind in kinds)
     assert integer_products >= 4 * VISION["num_hidden_layers"]
