@@ -13,9 +13,11 @@ from fewforge.evaluation.splits import choose_split
 from fewforge.evaluation.trials import Trial
 from fewforge.fast.shuffles import shuffled_positions
 from fewforge.features import FeatureSet
+from fewforge.generators.gaussian import GaussianGenerator
 from fewforge.generators.tcgan import TextGenerator
 from fewforge.methods import make_method
 from fewforge.methods.base import Method, Task
+from fewforge.methods.prototypes import Prototypes
 from tests import samples
 
 
@@ -106,3 +108,12 @@ def test_a_run_keeps_tests_apart_from_training(seed, by_source, shot):
 def test_group_numbers_that_repeat_in_each_class_are_different_sources():
     data = samples.clip_features(classes=6)
     assert replace(data, groups=data.groups % 8).sources.tolist() == data.sources.tolist()
+
+
+def test_only_methods_that_learn_nothing_ignore_the_base_classes():
+    class Learning(Prototypes):
+        def learn_base(self, base):
+            self.centre = base.features.mean(0)
+
+    assert Prototypes().ignores_base
+    assert not any(method.ignores_base for method in (Learning(), Prototypes(GaussianGenerator()), make_method("auto")))

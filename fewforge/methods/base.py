@@ -60,6 +60,11 @@ class Method(ABC):
 
     scale_deviation = 1.0
 
+    @property
+    def ignores_base(self) -> bool:
+        """Whether `learn_base` does nothing, so that no base rows need to be copied for it."""
+        return type(self).learn_base is Method.learn_base
+
     def learn_base(self, base: FeatureSet) -> None:  # noqa: B027
         """Learn what carries over from well-filled base classes. `fit` also works without this call."""
 

@@ -28,6 +28,10 @@ class Prototypes(Method):
         self.generator, self.use_images, self.text_weight, self.seed = generator, use_images, text_weight, seed
         self._row_vectors: tuple[FeatureSet, Tensor] | None = None
 
+    @property
+    def ignores_base(self) -> bool:
+        return type(self).learn_base is Prototypes.learn_base and not hasattr(self.generator, "learn_base")
+
     def learn_base(self, base: FeatureSet) -> None:
         if hasattr(self.generator, "learn_base"):
             self.generator.learn_base(base)
