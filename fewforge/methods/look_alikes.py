@@ -1,14 +1,18 @@
 """Which examples show the same thing. Held out one by one, they would make any model look better than it is."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fewforge.fast.linear import fast_linear
 from fewforge.features import FeatureSet, widths_of
 from fewforge.media.near_copies import hash_distances
+from fewforge.methods.linkage import average_linkage, joined_groups
+from fewforge.methods.products import look_up
 
 # Look-alikes lie at most this share as far from each other as from the nearer examples of other classes. So the
 # sameness of a fixed camera or of aligned scans, which all classes share, does not count.
@@ -28,70 +32,113 @@ ROWS_PER_CLASS_FOR_USUAL = 16
 LARGEST_RATIO = 1.5
 TINY = 1e-6
 
+Measure = Callable[[Tensor, Tensor], Tensor]
+"""From (..., A) and (..., B) rows to their (..., A, B) distances."""
+
 
 def look_alike_groups(rows: FeatureSet) -> Tensor:
     """(N,) group numbers from 0. They join the groups that the rows came with and the look-alikes of each class."""
-    from scipy.cluster.hierarchy import fcluster, linkage
-    from scipy.sparse import coo_matrix
-    from scipy.sparse.csgraph import connected_components
-    from scipy.spatial.distance import squareform
+    groups = LookAlikes(rows).groups(torch.arange(len(rows))[None], rows.labels, rows.group_numbers[None])
+    return groups[0].unique(return_inverse=True)[1]
 
-    given, blocks = rows.group_numbers, _blocks(rows)
-    if not blocks:
-        return given
-    measures = _measures(rows, blocks)
-    reference = rows.thinned_rows(ROWS_FOR_REFERENCE)
-    clusters = torch.arange(len(rows))
-    for block in blocks:
-        others = reference[rows.labels[reference] != rows.labels[block[0]]]
-        relative = torch.full((len(block), len(block)), LARGEST_RATIO)
-        for distances, reach in measures:
-            limits = torch.full((len(block),), reach)
-            if len(others):
-                nearer = distances(block, others).quantile(NEARER_QUANTILE, dim=1)
-                limits = limits.minimum(SHARE_OF_OTHER_CLASSES * nearer)
-            relative = relative.minimum(distances(block, block) / (limits[:, None] * limits).sqrt().clamp(min=TINY))
-        # Average linkage, as a chain of chance likenesses would otherwise swallow a large class.
-        numbers = fcluster(linkage(squareform(relative.double().numpy(), checks=False), "average"), 1, "distance")
-        _, firsts, inverse = np.unique(numbers, return_index=True, return_inverse=True)
-        clusters[block] = block[firsts[inverse]]
-    links = coo_matrix((np.ones(len(rows)), (given.numpy(), given[clusters].numpy())), (len(rows), len(rows)))
-    return torch.from_numpy(connected_components(links, directed=False)[1])[given].unique(return_inverse=True)[1]
+
+class LookAlikes:
+    """Finds them within each of E episodes from `pool`. If `tabled`, all pairs of its rows are measured at once."""
+
+    def __init__(self, pool: FeatureSet, tabled: bool = False) -> None:
+        names, every = [view.name for view in pool.views], torch.arange(len(pool))
+        features = dict(zip(names, pool.features.split(widths_of(pool.views), 1), strict=True)).get(
+            SCENE_VIEW, pool.features
+        )
+
+        def prepared(measure: Measure) -> Measure:
+            return partial(look_up, measure(every, every)) if tabled else measure
+
+        self.pool, self.least_reach = pool, SAME_SCENE if SCENE_VIEW in names else 0.0
+        self.by_hash = None if pool.hashes is None else prepared(partial(_hash_distances, pool.hashes))
+        self.by_features = None if features.shape[1] < LEAST_WIDTH else prepared(partial(_unit_distances, features))
+
+    def given(self, rows: Tensor) -> Tensor:
+        """(E, S) rows to the groups that they came with, numbered from 0 in each episode."""
+        numbers, order = self.pool.group_numbers[rows].sort(1)
+        return torch.empty_like(rows).scatter_(1, order, (numbers.diff(prepend=numbers[:, :1]) > 0).cumsum(1))
+
+    def groups(self, rows: Tensor, labels: Tensor, given: Tensor) -> Tensor:
+        """(E, S) numbers for (E, S) rows with (S,) labels, which join their (E, S) given groups and look-alikes."""
+        if not (stacks := self._stacks(rows, labels)):
+            return given
+        measures = self._measures(rows, stacks)
+        layout = FeatureSet(torch.empty(len(labels), 0), labels, list(range(int(labels.max()) + 1)))
+        reference, clusters = layout.thinned_rows(ROWS_FOR_REFERENCE), np.tile(np.arange(len(labels)), (len(rows), 1))
+        for blocks in stacks:
+            own, size = rows[:, blocks], blocks.shape[1]
+            relative, apart = torch.full((*own.shape, size), LARGEST_RATIO), ~torch.eye(size, dtype=torch.bool)
+            for measure, reach in measures:
+                within, limits = measure(own, own), reach[:, None, None].expand(own.shape)
+                if not ((within < LARGEST_RATIO * limits[..., None].clamp(min=TINY)) & apart).any():
+                    continue
+                others = labels[blocks[:, :1]] != labels[reference]
+                if others.any():
+                    across = measure(own.flatten(1), rows[:, reference]).unflatten(1, blocks.shape)
+                    limits = limits.minimum(SHARE_OF_OTHER_CLASSES * _nearer(across, others))
+                relative = relative.minimum(within / (limits[..., None] * limits[..., None, :]).sqrt().clamp(min=TINY))
+            # Average linkage, as a chain of chance likenesses would otherwise swallow a large class.
+            for episode, index in ((relative <= 1) & apart).flatten(2).any(2).nonzero().tolist():
+                block = blocks.numpy()[index]
+                clusters[episode, block] = block[average_linkage(relative.numpy()[episode, index], 1)]
+        return joined_groups(given, torch.from_numpy(clusters))
+
+    def _stacks(self, rows: Tensor, labels: Tensor) -> list[Tensor]:
+        """(B, K) stacks of the positions to compare: a class, or a part of a huge one, cut along one direction."""
+        by_size: dict[int, list[Tensor]] = {}
+        for own in labels.argsort(stable=True).split(labels.bincount().tolist()):
+            if len(own) > ROWS_PER_BLOCK:  # Only whole sets of examples are so large, and they come one at a time.
+                own = own[self.pool.features[:, 0][rows[0, own]].argsort(stable=True)]
+            for block in own.split(ROWS_PER_BLOCK):
+                by_size.setdefault(len(block), []).append(block)
+        by_size.pop(1, None)
+        return [part for size, own in by_size.items() for part in torch.stack(own).split(ROWS_PER_BLOCK // size)]
+
+    def _measures(self, rows: Tensor, stacks: list[Tensor]) -> list[tuple[Measure, Tensor]]:
+        """Each measure, with the (E,) largest distance of look-alikes."""
+        measures = [(self.by_hash, torch.full((len(rows),), SHARE_OF_OTHER_CLASSES))] if self.by_hash else []
+        if self.by_features:
+            usual = []
+            for blocks in stacks:
+                sample = rows[:, blocks[:, :: -(-blocks.shape[1] // ROWS_PER_CLASS_FOR_USUAL)]]
+                first, second = torch.triu_indices(sample.shape[2], sample.shape[2], 1)
+                usual.append(self.by_features(sample, sample)[..., first, second].flatten(1))
+            reach = SHARE_OF_OWN_CLASS * torch.cat(usual, 1).quantile(USUAL_QUANTILE, dim=1)
+            measures.append((self.by_features, reach.clamp(min=self.least_reach)))
+        return measures
 
 
 def balanced_weights(labels: Tensor, groups: Tensor, tested: Tensor) -> Tensor:
-    """(N,) how much each `tested` row counts: a group as one example, and every class alike."""
-    _, pairs, sizes = (labels * len(labels) + groups).unique(return_inverse=True, return_counts=True)
+    """(..., N) how much each `tested` row with (N,) labels counts: a group as one example, and every class alike."""
+    episodes = torch.arange(groups.shape[:-1].numel()).view(*groups.shape[:-1], 1)
+    keys = (episodes * len(labels) + labels) * len(labels) + groups
+    _, pairs, sizes = keys.unique(return_inverse=True, return_counts=True)
     weights = tested / sizes[pairs]
-    class_totals = torch.bincount(labels, weights)
-    usual_total = class_totals.sum() / (class_totals > 0).sum().clamp(min=1)
-    return (weights * usual_total / class_totals.clamp(min=TINY)[labels]).float()
+    classes = len(labels.bincount())
+    class_totals = weights.new_zeros(*groups.shape[:-1], classes).index_add_(-1, labels, weights)
+    usual_total = class_totals.sum(-1, keepdim=True) / (class_totals > 0).sum(-1, keepdim=True).clamp(min=1)
+    return weights * usual_total / class_totals.clamp(min=TINY)[..., labels]
 
 
-def _blocks(rows: FeatureSet) -> list[Tensor]:
-    """The rows that are compared with each other: a class, or a part of a huge one, cut along one direction."""
-    blocks = []
-    for own in rows.rows_by_class:
-        if len(own) > ROWS_PER_BLOCK:
-            own = own[rows.features[:, 0][own].argsort(stable=True)]
-        blocks += [block for block in own.split(ROWS_PER_BLOCK) if len(block) > 1]
-    return blocks
+def _nearer(distances: Tensor, others: Tensor) -> Tensor:
+    """(E, B, K) the `NEARER_QUANTILE` of (E, B, K, R) distances, among the (B, R) columns of other classes."""
+    # NumPy sorts short rows many times as fast as torch.
+    ordered = torch.from_numpy(np.sort(distances.masked_fill(~others[:, None], torch.inf).numpy()))
+    place = (NEARER_QUANTILE * (others.sum(1) - 1))[:, None, None].expand(*ordered.shape[:3], 1)
+    below, above = (ordered.gather(3, index.long()) for index in (place.floor(), place.ceil()))
+    return below.lerp(above, place.frac())[..., 0]
 
 
-def _measures(rows: FeatureSet, blocks: list[Tensor]) -> list[tuple[Callable[[Tensor, Tensor], Tensor], float]]:
-    """Each measure of distance between two lists of rows, with the largest distance of look-alikes."""
-    measures: list[tuple[Callable[[Tensor, Tensor], Tensor], float]] = []
-    if (hashes := rows.hashes) is not None:
-        measures.append((lambda a, b: hash_distances(hashes[a.numpy()], hashes[b.numpy()]), SHARE_OF_OTHER_CLASSES))
-    views = dict(zip((view.name for view in rows.views), rows.features.split(widths_of(rows.views), 1), strict=True))
-    features = views.get(SCENE_VIEW, rows.features)
-    if features.shape[1] >= LEAST_WIDTH:
+def _hash_distances(hashes: np.ndarray, left: Tensor, right: Tensor) -> Tensor:
+    pairs = zip(*(side.reshape(-1, side.shape[-1]).numpy() for side in (left, right)), strict=True)
+    return torch.stack([hash_distances(hashes[a], hashes[b]) for a, b in pairs]).view(*left.shape, -1)
 
-        def distances(a: Tensor, b: Tensor) -> Tensor:
-            return (2 - 2 * F.normalize(features[a], dim=1) @ F.normalize(features[b], dim=1).T).clamp(min=0)
 
-        samples = (block[:: -(-len(block) // ROWS_PER_CLASS_FOR_USUAL)] for block in blocks)
-        usual = torch.cat([F.pdist(F.normalize(features[sample], dim=1)).square() for sample in samples])
-        reach = SHARE_OF_OWN_CLASS * float(usual.quantile(USUAL_QUANTILE))
-        measures.append((distances, max(reach, SAME_SCENE) if SCENE_VIEW in views else reach))
-    return measures
+def _unit_distances(features: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    a, b = (F.normalize(features[side], dim=-1) for side in (left, right))
+    return (2 - 2 * (fast_linear(a, b) if b.ndim == 2 else a @ b.mT)).clamp_(min=0)

@@ -7,6 +7,8 @@ from fewforge.fast.linear import fast_linear
 from fewforge.methods.base import Task
 
 MAX_TABLE_ROWS = 8192
+# Copying this many cells of a row in one piece costs as much as looking up one.
+CELLS_PER_LOOK_UP = 4
 
 
 class MeanProducts:
@@ -31,16 +33,25 @@ class MeanProducts:
         """(E, way, shot) and (E, Q) rows to (E, way, Q) products."""
         if self.table is None:
             return self.means(support) @ F.embedding(queries, self.queries).mT
-        rows = len(self.table)
-        if queries.shape[1] * support.shape[2] * 8 < rows:
-            cells = support[..., None] * rows + queries[:, None, None]
-            return self.table.take(cells).mean(2)
+        if support.shape[2] == 1:
+            return look_up(self.table, support[..., 0], queries)
+        if queries.shape[1] * support.shape[2] * CELLS_PER_LOOK_UP < len(self.table):
+            return look_up(self.table, support, queries[:, None]).mean(2)
         return pick_columns(_mean_rows(self.table, support), queries)
 
 
 def pick_columns(matrices: Tensor, columns: Tensor) -> Tensor:
     """(E, A, N) matrices at each episode's own (E, Q) columns, as (E, A, Q)."""
     return matrices.gather(2, columns[:, None].expand(-1, matrices.shape[1], -1))
+
+
+def look_up(table: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """An (M, N) table of fewer than 2 ** 31 cells at (..., A) rows and (..., B) columns, as (..., A, B)."""
+    if rows.ndim == 2 and columns.shape[1] * CELLS_PER_LOOK_UP >= table.shape[1]:
+        return pick_columns(F.embedding(rows, table), columns)
+    # With 32-bit indices along one dimension, this is twice as fast as `take` or `gather`.
+    cells = rows.int()[..., :, None] * table.shape[1] + columns.int()[..., None, :]
+    return table.flatten().index_select(0, cells.flatten()).view(cells.shape)
 
 
 def _mean_rows(matrix: Tensor, support: Tensor) -> Tensor:

@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from fewforge.features import Label
 from fewforge.methods.look_alikes import balanced_weights
 
 TAIL = 0.025
+# The grid of `_beta_quantile`, in standard deviations around the mean.
+DEVIATIONS = torch.linspace(-16, 16, 32_001, dtype=torch.float64)
 KEYS = ("balanced_accuracy", "interval", "chance", "recall", "untested", "groups")
 
 
@@ -94,11 +98,17 @@ def interval_of(share: float, count: float) -> tuple[float, float]:
 
     It is on the wide side, which suits held-out answers: their fits share most examples, so they are not independent.
     """
-    from scipy.special import betaincinv
-
     right, wrong = share * count, (1 - share) * count
-    low = betaincinv(right, wrong + 1, TAIL) if right > 0 else 0.0
-    return float(low), float(betaincinv(right + 1, wrong, 1 - TAIL) if wrong > 0 else 1.0)
+    low = _beta_quantile(right, wrong + 1, TAIL) if right > 0 else 0.0
+    return low, _beta_quantile(right + 1, wrong, 1 - TAIL) if wrong > 0 else 1.0
+
+
+def _beta_quantile(a: float, b: float, share: float) -> float:
+    """From the density of the log odds, summed on a grid. Importing SciPy for this would add to every `teach`."""
+    counts = torch.tensor([a, b], dtype=torch.float64)
+    log_odds = -counts.digamma().diff() + counts.polygamma(1).sum().sqrt() * DEVIATIONS
+    masses = (a * F.logsigmoid(log_odds) + b * F.logsigmoid(-log_odds)).softmax(0)
+    return float(np.interp(share, (masses.cumsum(0) - masses / 2).numpy(), log_odds.sigmoid().numpy()))
 
 
 def _rounded(percent: float | None) -> float | None:

@@ -18,9 +18,10 @@ from fewforge.media.synthetic import draw_images, kinds
 from fewforge.methods import auto
 from fewforge.methods.auto import Auto
 from fewforge.methods.auto.defaults import VIDEO_DEFAULTS, Defaults, defaults_for
+from fewforge.methods.auto.held_out import HeldOutLoss
 from fewforge.methods.auto.names import centred_names
 from fewforge.methods.auto.regression import Kernel, Regression, held_out_errors, solve
-from fewforge.methods.auto.tuning import HeldOutLoss, prior_view_weights, tune
+from fewforge.methods.auto.tuning import prior_view_weights, tune
 from fewforge.methods.base import Task
 from tests import samples
 
@@ -68,7 +69,7 @@ def test_small_classes_get_their_share_of_the_answers(counts):
 
 
 def test_the_count_offsets_give_no_held_out_label_away():
-    loss = HeldOutLoss(task([3] * 10)[0], Defaults())
+    loss = HeldOutLoss(task([3] * 10)[0].labels, torch.arange(30), Defaults())
     assert float(loss(loss.members, scale=200)) == pytest.approx(30 * np.log(10), rel=1e-4)
 
 

@@ -11,13 +11,13 @@ import torch
 
 from fewforge.features import FeatureSet, joined
 from fewforge.generators.contrastive import ContrastiveGenerator
-from fewforge.methods.auto.captions import shared_view_shifts
+from fewforge.methods.auto.captions import reads_captions, shared_view_shifts
 from fewforge.methods.auto.copies import with_helpful_copies
 from fewforge.methods.auto.defaults import Defaults, defaults_for
-from fewforge.methods.auto.episodes import EpisodeScorer
+from fewforge.methods.auto.episodes import RehearsedScorer, TunedScorer
 from fewforge.methods.auto.generated_centres import with_generated_centres, worth_of_centres
 from fewforge.methods.auto.names import centred_names, trust_alone
-from fewforge.methods.auto.regression import EXPLAINED_SHARE, count_offsets, solve
+from fewforge.methods.auto.regression import count_offsets
 from fewforge.methods.auto.rehearsal import Rehearsal
 from fewforge.methods.auto.scores import SCORES, KernelHead, Setting, Support
 from fewforge.methods.auto.space import NARROWEST_WHITENED, Space
@@ -85,24 +85,24 @@ class Auto(Method):
         taught = with_helpful_copies(shots, setting, names, defaults)
         earlier = self._seen_support(setting, seen) if seen else None
         support = Support(setting, taught, MOST_POINTS, shots.counts, earlier)
-        coefficients, prototypes, bias = support.scores(count_offsets(counts, defaults)).weighted(weights)
-
-        # The regression fits what the names leave over, so a share of their scores comes off its targets.
         names = names.scaled(scale)
-        if names.vectors.any():
-            explained = support.at_points(taught, names(taught.features))
-            if seen and earlier:
-                explained = torch.cat([earlier.at_points(seen, names(seen.features)), explained])
-            coefficients = coefficients - solve(support.regression.factor, EXPLAINED_SHARE * explained).T
+        named = support.at_points(taught, names(taught.features))
+        if seen and earlier:
+            named = torch.cat([earlier.at_points(seen, names(seen.features)), named])
+        coefficients, on_means, bias = support.scores(count_offsets(counts, defaults)).weighted(weights, named)
+        prototypes = on_means[:, None] * support.means
         sharpness, points = torch.tensor(setting.kernel.sharpness), support.regression.points
         return KernelHead(setting.space, names, sharpness, points, coefficients.contiguous(), prototypes, bias)
 
     def scorer(self, pool: FeatureSet, task: Task) -> Scorer:
-        if self.rehearsal is None or self.prior_shots or pool.name_vectors or task.way * task.shot > MOST_POINTS:
+        # These change an episode's points or their number, so the distances between the pool's rows do not serve.
+        has_copies = pool.copies is not None and task.shot > 1
+        moves_points = self.prior_shots or (self.rehearsal is None and reads_captions(pool))
+        if has_copies or moves_points or task.way * task.shot > MOST_POINTS:
             return super().scorer(pool, task)
-        counts = torch.full((task.way,), task.shot)
-        weights = self.rehearsal.class_weights(counts)
-        return EpisodeScorer(self.rehearsal.setting, weights, count_offsets(counts, self.defaults(pool)), pool, task)
+        if self.rehearsal:
+            return RehearsedScorer(pool, task, self.defaults(pool), self.rehearsal)
+        return TunedScorer(pool, task, self.defaults(pool))
 
     def _seen_support(self, setting: Setting, seen: FeatureSet) -> Support:
         """Runs fit the same seen classes beside shots of several counts."""

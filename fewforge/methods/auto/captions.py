@@ -31,12 +31,18 @@ def ridge_generator(base: FeatureSet, centre: Tensor) -> Generate | None:
     return lambda text: fast_linear(caption_mean(text) - mean, weights) * text.flatten(1).any(1, keepdim=True)
 
 
+def reads_captions(rows: FeatureSet) -> bool:
+    """Whether the rows have captions that their backbone itself read."""
+    encoder = found[1].text_encoder if (found := text_view(rows.views)) else None
+    return rows.text is not None and encoder is not None and encoder[0] == rows.text_encoder
+
+
 def shared_view_shifts(examples: FeatureSet, space: Space) -> Generate | None:
     """Where the backbone itself read the captions, their vectors already are features of its output view."""
-    if examples.text is None or not (found := text_view(examples.views)):
+    if examples.text is None or not (found := text_view(examples.views)) or not reads_captions(examples):
         return None
     (start, view), captioned = found, examples.text.flatten(1).any(1)
-    if not view.text_encoder or view.text_encoder[0] != examples.text_encoder or captioned.sum() < 2:
+    if captioned.sum() < 2:
         return None
     mean = caption_mean(examples.text)[captioned].mean(0)
 

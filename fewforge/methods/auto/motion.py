@@ -40,13 +40,14 @@ def with_scenes(weights: Tensor, names: list[str], distances: Tensor, trust: Ten
 
 
 def with_evidence(weights: Tensor, names: list[str], evidence: Callable[[Tensor], Tensor]) -> Tensor:
-    """The posterior mean of the (V,) weights over `LOG_FACTORS`. `evidence` gives the log-likelihood of weights."""
+    """The posterior mean of the (E, V) weights over `LOG_FACTORS`. `evidence` gives their (E,) log-likelihoods."""
     if is_motion(names).all() or not is_motion(names).any():
         return weights
-    candidates = weights * (LOG_FACTORS[:, None] * is_motion(names)).exp()
-    candidates = candidates / candidates.sum(1, keepdim=True)
+    candidates = weights * (LOG_FACTORS[:, None, None] * is_motion(names)).exp()
+    candidates = candidates / candidates.sum(2, keepdim=True)
     likelihoods = torch.stack([evidence(candidate) for candidate in candidates])
-    return (likelihoods - (LOG_FACTORS / DEVIATION).square() / 2).softmax(0) @ candidates
+    chances = (likelihoods - (LOG_FACTORS[:, None] / DEVIATION).square() / 2).softmax(0)
+    return (chances[..., None] * candidates).sum(0)
 
 
 def lone_scale(weights: Tensor, names: list[str], trust: Tensor | float, factor: float, defaults: Defaults) -> Tensor:

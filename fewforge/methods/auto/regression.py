@@ -64,14 +64,25 @@ def count_offsets(counts: Tensor, defaults: Defaults) -> Tensor:
 
 
 def held_out_errors(gram: Tensor, targets: Tensor, groups: Tensor) -> Tensor:
-    """The (S, C) targets less what a regression predicts for each point without any point of its (S,) group.
+    """The (..., S, C) targets less what a regression predicts for each point without any point of its (..., S) group.
 
-    With A the inverse of the penalised (S, S) kernel, a group's errors are inv(A[g, g]) (A targets)[g].
+    With A the inverse of the penalised (..., S, S) kernel, a group's errors are inv(A[g, g]) (A targets)[g].
     """
     inverse = torch.linalg.inv(gram)
-    return torch.linalg.solve(inverse * (groups[:, None] == groups), inverse @ targets)
+    coefficients = inverse @ targets
+    errors = coefficients / inverse.diagonal(dim1=-2, dim2=-1)[..., None]
+    sizes = groups.new_zeros(*groups.shape[:-1], int(groups.max()) + 1)
+    has_company = sizes.scatter_add_(-1, groups, torch.ones_like(groups)).gather(-1, groups) > 1
+    if not (most := int(has_company.sum(-1).max())):
+        return errors
+    # Only points that share a group need a solve. Lone ones fill up the episodes that have fewer of them.
+    rows = has_company.argsort(dim=-1, descending=True, stable=True)[..., :most, None]
+    own = groups[..., None].take_along_dim(rows, -2)
+    blocks = inverse.take_along_dim(rows, -2).take_along_dim(rows.mT, -1) * (own == own.mT)
+    rows = rows.expand(*errors.shape[:-2], -1, errors.shape[-1])
+    return errors.scatter(-2, rows, torch.linalg.solve(blocks, coefficients.gather(-2, rows)))
 
 
 def errors_beside_names(gram: Tensor, members: Tensor, names: Tensor, groups: Tensor) -> Tensor:
-    """`held_out_errors` of (S, C) one-hot labels, when the (S, C) scores of the names are added to the regression's."""
+    """`held_out_errors` of (S, C) one-hot labels, when the names' (..., S, C) scores are added to the regression's."""
     return held_out_errors(gram, members - EXPLAINED_SHARE * names, groups) - (1 - EXPLAINED_SHARE) * names

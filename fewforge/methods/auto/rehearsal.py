@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fewforge.backbones import needs_trained_network
 from fewforge.fast.linear import fast_linear
-from fewforge.features import HUB_NAME, FeatureSet, Label
+from fewforge.features import HUB_NAME, FeatureSet, Label, caption_mean
 from fewforge.generators.contrastive import ContrastiveGenerator
 from fewforge.generators.gaussian import Gaussian
 from fewforge.methods.auto.captions import Generate
@@ -56,7 +56,9 @@ class Rehearsal:
         self.views, self.defaults, self.generator = views, defaults, generator
         points = views(base.features)
         self.reduction = reduction(points)
-        rows = replace(base.with_features(self._reduced(points)), text=base.text)
+        # The ridge regression reads only the mean of a row's captions, and every fold copies them.
+        text = base.text if base.text is None or generator else caption_mean(base.text)[:, None]
+        rows = replace(base.with_features(self._reduced(points)), text=text)
         whitening = Whitening(rows, self._generator_without(()))
         self.memorised = is_memorised(base, whitening.gaussian)
         held_out = (generator and generator.folds(base)) or held_out_classes(base)

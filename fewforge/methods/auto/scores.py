@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from fewforge.fast.linear import fast_linear
 from fewforge.features import FeatureSet
 from fewforge.methods.auto.names import NameScores
-from fewforge.methods.auto.regression import Kernel, Regression, solve
+from fewforge.methods.auto.regression import EXPLAINED_SHARE, Kernel, Regression, solve
 from fewforge.methods.auto.space import ROWS_PER_PASS, Space
 from fewforge.methods.base import Head
 
@@ -81,7 +81,7 @@ class Support:
             )
 
     def scores(self, offsets: Tensor) -> "Scores":
-        return Scores.fit(self.regression.factor, F.one_hot(self.labels).float(), offsets, self.means, self.hubness)
+        return Scores.fit(self.regression.factor, self.labels, offsets, self.means, self.hubness)
 
     def at_points(self, rows: FeatureSet, values: Tensor) -> Tensor:
         """(N, W) values of the rows that this support was given, at its own points."""
@@ -93,38 +93,51 @@ class Scores:
     """What each of `SCORES` needs to score C classes from S points. Leading dimensions count episodes.
 
     Attributes:
-        coefficients: (..., S, C) of the regression.
+        factor: (..., S, S) the regression's Cholesky factor.
+        members: (S, C) one-hot labels.
         offsets: (C,) added to the regression's scores.
         kernel_means: (..., S, C) the weights of the points in each class's unit mean in the kernel's space.
-        prototypes: (..., C, d) the class means at unit length.
+        means: (..., C, d) of the classes.
+        lengths: (..., C) of the means. A prototype is a mean at unit length.
         hubness: (..., C), divided by the length of the mean as the prototypes are.
     """
 
-    coefficients: Tensor
+    factor: Tensor
+    members: Tensor
     offsets: Tensor
     kernel_means: Tensor
-    prototypes: Tensor
+    means: Tensor
+    lengths: Tensor
     hubness: Tensor
 
     @classmethod
-    def fit(cls, factor: Tensor, members: Tensor, offsets: Tensor, means: Tensor, hubness: Tensor) -> Self:
-        """From the (..., S, S) Cholesky factor, (S, C) one-hot labels, and the classes' means and mean hubness."""
-        lengths = means.norm(dim=-1, keepdim=True).clamp(min=torch.finfo().eps)
-        kernel_means = members / (factor.mT @ members).norm(dim=-2, keepdim=True)
-        return cls(solve(factor, members), offsets, kernel_means, means / lengths, hubness / lengths[..., 0])
+    def fit(cls, factor: Tensor, labels: Tensor, offsets: Tensor, means: Tensor, hubness: Tensor) -> Self:
+        """From the (..., S, S) Cholesky factor, (S,) labels, and the classes' means and mean hubness."""
+        lengths = means.norm(dim=-1).clamp(min=torch.finfo().eps)
+        members = F.one_hot(labels).float()
+        # The factor's rows are the points in the kernel's space.
+        sums = factor.new_zeros(*factor.shape[:-1], members.shape[1])
+        sums.scatter_add_(-1, labels.expand_as(factor), factor.mT)
+        kernel_means = members * sums.square().sum(-2, keepdim=True).rsqrt()
+        return cls(factor, members, offsets, kernel_means, means, lengths, hubness / lengths)
 
     def each(self, queries: Tensor, similarities: Tensor) -> Tensor:
         """(Q, d) points and their (Q, S) kernel values to (Q, C, scores)."""
-        regression, kernel_mean = similarities @ self.coefficients + self.offsets, similarities @ self.kernel_means
-        columns = regression, kernel_mean, queries @ self.prototypes.T, self.hubness, torch.ones(())
+        regression = similarities @ solve(self.factor, self.members) + self.offsets
+        kernel_mean = similarities @ self.kernel_means
+        columns = regression, kernel_mean, queries @ self.means.T / self.lengths, self.hubness, torch.ones(())
         return torch.stack(torch.broadcast_tensors(*columns), -1)
 
-    def weighted(self, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """With (C, scores) weights: (..., C, S) for kernel values, (..., C, d) for points, and a (..., C) bias."""
+    def weighted(self, weights: Tensor, names: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """With (C, scores) weights: (..., C, S) for kernel values, (..., C) for the means, and a (..., C) bias.
+
+        The regression fits what the (..., S, C) scores of the names leave over, so a share comes off its targets.
+        """
         regression, kernel_mean, prototype, hubness, constant = weights.T
-        coefficients = regression * self.coefficients + kernel_mean * self.kernel_means
+        targets = regression * self.members - EXPLAINED_SHARE * names
+        coefficients = solve(self.factor, targets) + kernel_mean * self.kernel_means
         bias = regression * self.offsets + hubness * self.hubness + constant
-        return coefficients.mT, self.prototypes * prototype[:, None], bias
+        return coefficients.mT, prototype / self.lengths, bias
 
 
 @dataclass

@@ -62,13 +62,14 @@ class Space:
 
 
 def unit_views(features: Tensor, widths: Sequence[int]) -> list[Tensor]:
-    return [view if view.shape[1] < NARROW else F.normalize(view, dim=1) for view in features.split(list(widths), 1)]
+    return [view if view.shape[-1] < NARROW else F.normalize(view, dim=-1) for view in features.split(list(widths), -1)]
 
 
 def mean_distances(views: Sequence[Tensor]) -> Tensor:
-    """(V,) the mean squared distance between two different rows of each (N, W) view, or 1 where no two differ."""
-    distances = torch.stack([2 * (view - view.mean(0)).square().sum() / max(1, len(view) - 1) for view in views])
-    sizes = torch.stack([view.square().sum(1).mean() for view in views])
+    """(..., V) the mean squared distance between two different rows of each (..., N, W) view, or 1 if none differ."""
+    squares = torch.stack([(view - view.mean(-2, keepdim=True)).square().sum((-2, -1)) for view in views], -1)
+    distances = 2 * squares / max(1, views[0].shape[-2] - 1)
+    sizes = torch.stack([view.square().sum(-1).mean(-1) for view in views], -1)
     return torch.where(distances > torch.finfo().eps ** 2 * 100 * sizes, distances, 1.0)
 
 
