@@ -56,6 +56,7 @@ def assert_equal_to_fits(method, pool, task):
     episodes = EpisodeSampler(pool, replace(task, episodes=EPISODES))[0]
     scorer = method.scorer(pool, task)
     assert isinstance(scorer, EpisodeScorer)
+    assert bool(getattr(scorer, "table", None) or getattr(scorer, "tables", None)) == (task.episodes == MANY)
     fitted = Method.scorer(method, pool, task)(episodes.support, episodes.queries)
     torch.testing.assert_close(scorer(episodes.support, episodes.queries), fitted, atol=0.02, rtol=2e-3)
 

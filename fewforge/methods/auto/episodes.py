@@ -26,6 +26,8 @@ VALUES_PER_TUNING = 2**23
 MOST_TABLE_VALUES = 2 * MAX_TABLE_ROWS**2
 # Fetching a row's features costs about as much as this many of its products in one large table.
 PRODUCTS_PER_FETCH = 100
+# Fresh memory for one cell of a table costs about as much as this many multiply-adds.
+MULTIPLY_ADDS_PER_CELL = 400
 
 
 class EpisodeScorer(ABC):
@@ -56,11 +58,12 @@ class EpisodeScorer(ABC):
         classes = self.pool.labels[rows[:, :: self.task.shot]]
         return centred(look_up(self.cosines, classes, asked), self.named[classes]).mT
 
-    def _tables_pay(self, tables: int) -> bool:
+    def _tables_pay(self, tables: int, width: int) -> bool:
         task, size = self.task, len(self.pool)
         rows = task.way * (task.shot + (task.queries or size // len(self.pool.classes)))
         spared = task.episodes * rows * (task.way * task.shot + PRODUCTS_PER_FETCH)
-        return tables * size**2 <= MOST_TABLE_VALUES and spared > size**2
+        cost = size**2 * (width + tables * MULTIPLY_ADDS_PER_CELL)
+        return tables * size**2 <= MOST_TABLE_VALUES and spared * width > cost
 
 
 class RehearsedScorer(EpisodeScorer):
@@ -72,7 +75,7 @@ class RehearsedScorer(EpisodeScorer):
         self.kernel, self.points = setting.kernel, setting.space(pool.features)
         self.taught, self.hubness = setting.taught(self.points, pool.text, task.shot), setting.hubness(self.points)
         self.products, self.tables = MeanProducts(self.taught, self.points, task), None
-        if self._tables_pay(3):
+        if self._tables_pay(3, self.points.shape[1]):
             self.tables = self.kernel.penalised(self.taught), self.kernel(self.taught, self.points)
 
     def _score(self, rows: Tensor, queries: Tensor) -> Tensor:
@@ -104,7 +107,7 @@ class TunedScorer(EpisodeScorer):
 
     def __init__(self, pool: FeatureSet, task: Task, defaults: Defaults) -> None:
         super().__init__(pool, task, defaults)
-        self.table = DistanceTable(pool) if self._tables_pay(len(pool.views) + 2) else None
+        self.table = DistanceTable(pool) if self._tables_pay(len(pool.views) + 2, pool.width) else None
         self.look_alikes = LookAlikes(pool, tabled=self.table is not None and task.shot > 1)
 
     def _score(self, rows: Tensor, queries: Tensor) -> Tensor:
