@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -187,11 +188,11 @@ class Evaluator:
     def _prepare(self, run: Run) -> list[tuple[Method, FeatureSet]]:
         """Each trial's method after its base classes, and the novel rows with the captions that it may use."""
         if run.index not in self._prepared:
-            pool, base, prepared = self.data.take(run.pool()), run.seen(self.data), []
+            pool, base, prepared = self.data.take(run.pool()), cache(lambda: run.seen(self.data)), []
             for trial in self.trials:
                 method = self.build(trial, run)
-                if len(base):
-                    method.learn_base(base)
+                if len(run.train) and not method.ignores_base:
+                    method.learn_base(base())
                 text = pool.text[:, : trial.captions] if trial.captions and pool.text is not None else None
                 prepared.append((method, pool if text is None else replace(pool, text=text)))
             self._prepared = {run.index: prepared}
