@@ -19,7 +19,7 @@ INPUTS = --data "$(DATA)" $(if $(FEATURES),--features "$(FEATURES)") $(if $(BACK
 .PHONY: help install demo test lint stress gpu benchmark accuracy dashboard reproduce jhmdb image-folder video-folder $(PAPER_TARGETS)
 
 help:
-	@echo "install     create .venv"
+	@echo "install     create .venv; with CPU=1, without the CUDA libraries"
 	@echo "demo        run everything on synthetic data"
 	@echo "test, lint  the tests; ruff and mypy"
 	@echo "stress      kill commands at random moments, and fill their disk"
@@ -38,6 +38,7 @@ install: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(if $(call on,$(CPU)),$(BIN)/pip install --quiet torch torchvision --index-url https://download.pytorch.org/whl/cpu)
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 

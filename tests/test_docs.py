@@ -68,11 +68,13 @@ def blocks(page):
 
 
 def run_line(line, run, backbone, capsys):
-    words = shlex.split(line, comments=True)
+    words = shlex.split(re.sub("^fewforge ", "python cli.py ", line), comments=True)
     if words[0] == "make":
         subprocess.run(["make", "--dry-run", *words[1:]], cwd=samples.ROOT, check=True, capture_output=True)
     elif words[0] in ("mkdir", "cp"):
         subprocess.run(words, check=True)
+    elif words[0] in ("python3", "pip"):
+        assert words[1:] in (["-m", "venv", ".venv"], ["install", "."])
     elif words[0] == "source":
         assert words[1] == ".venv/bin/activate"
     elif words[2] in NEED_THE_NETWORK:

@@ -19,7 +19,7 @@ def test_the_page_ships_a_model(workspace, run):  # noqa: F811
             exec(code, variables)
         else:
             for line in code.splitlines():
-                last = run(*shlex.split(line)[2:])
+                last = run(*shlex.split(line)[1:])
     assert "pile.npz:cardinal/1.png" in last.out
 
     answer = run("classify", "birds", "new/cardinal/1.png", "--json").json()
