@@ -5,7 +5,6 @@ with 15 queries per class from the same features. Our tables of distances are ti
 of the names are not, and neither is learning the base classes, which happens once for any number of episodes.
 """
 
-import time
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 
 from benchmarks.photos import data_folder
+from benchmarks.processes import timed
 from datamodules.datasets.cub import read_cub
 from fewforge.backbones import Backbone
 from fewforge.backbones.class_names import name_vectors
@@ -28,12 +28,6 @@ QUERIES = 15
 BASE_CLASSES, FILES_PER_CLASS = 50, 25
 # The tuned peer tries each precision on this share of the episodes, untimed, and then runs in the faster one.
 PRECISIONS, TRIAL_SHARE = (torch.float32, torch.bfloat16), 0.05
-
-
-def timed(work):
-    start = time.perf_counter()
-    result = work()
-    return time.perf_counter() - start, result
 
 
 def default_birds():
@@ -94,7 +88,7 @@ def tuned_peer(pool, task):
     return run(fastest, task.episodes)
 
 
-PEERS = {"plain": plain_peer, "tuned": tuned_peer}
+PEERS = {"tuned": tuned_peer, "plain": plain_peer}
 
 
 def multiply_adds(pool, task):
@@ -130,18 +124,19 @@ AUTO_TASKS = [
     Task(50, 1, QUERIES, 600),
     Task(50, 5, QUERIES, 400),
 ]
-# Each job with its goal, and how far the sides' accuracies may differ. `auto` is another method than SimpleShot.
+# Each job with its goal, how far the accuracies may differ, and its peers. `auto` is another method than SimpleShot.
 JOBS = {
     **{
         f"episodes, auto{words}, {task.way}-way {task.shot}-shot": (
             partial(auto, task, with_base),
             5 if task.shot == 1 else 2,
             None,
+            tuple(PEERS),
         )
         for with_base, words in ((False, ""), (True, " with base classes"))
         for task in AUTO_TASKS
     },
-    "episodes, image-only, 5-way 1-shot": (partial(image_only, Task(5, 1, QUERIES, 20_000)), 15, 0.3),
-    "episodes, image-only, 50-way 1-shot": (partial(image_only, Task(50, 1, QUERIES, 3000)), 6, 0.3),
-    "episodes, image-only, 50-way 5-shot": (partial(image_only, Task(50, 5, QUERIES, 3000)), 4, 0.3),
+    "episodes, image-only, 5-way 1-shot": (partial(image_only, Task(5, 1, QUERIES, 20_000)), 2, 0.3, tuple(PEERS)),
+    "episodes, image-only, 50-way 1-shot": (partial(image_only, Task(50, 1, QUERIES, 3000)), 2, 0.3, tuple(PEERS)),
+    "episodes, image-only, 50-way 5-shot": (partial(image_only, Task(50, 5, QUERIES, 3000)), 2, 0.3, tuple(PEERS)),
 }

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import encoding_jobs, training_jobs
+from benchmarks import encoding_jobs, episode_jobs, training_jobs
 from benchmarks.processes import RELEASE, measured, release_folder, timed
 from fewforge.fast.graphs import Threads, compiled
 from fewforge.fast.int8 import largest_weight, product_model
@@ -22,7 +22,7 @@ from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
 from fewforge.utils.devices import best_device, fast_dtype
 
-JOBS = encoding_jobs.JOBS | training_jobs.JOBS
+JOBS = encoding_jobs.JOBS | episode_jobs.JOBS | training_jobs.JOBS
 ONE_SIDE = """
 import json, pathlib, sys
 from fewforge.allocator import keep_freed_memory
@@ -35,7 +35,10 @@ print(json.dumps(JOBS[name][0](side, scratch)))
 # The first release times these with its own benchmark, which has the same jobs under these names.
 RELEASE_JOBS = {
     "ProtoGAN steps": "ProtoGAN steps",
-    **{f"image-only, {task}": f"episodes, {task}" for task in ("5-way 1-shot", "50-way 1-shot", "50-way 5-shot")},
+    **{
+        f"episodes, image-only, {task}": f"episodes, {task}"
+        for task in ("5-way 1-shot", "50-way 1-shot", "50-way 5-shot")
+    },
 }
 RELEASE_SIDE = """
 import json, pathlib, sys, tempfile
