@@ -9,6 +9,7 @@ to mount one in a user namespace.
 import argparse
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -71,7 +72,9 @@ class Process:
         return watch
 
     def wait(self):
-        self.status = os.waitstatus_to_exitcode(os.waitpid(self.id, 0)[1])
+        _, status, usage = os.wait4(self.id, 0)
+        # On a busy machine, the clock's time would put most kills after the end.
+        self.status, self.seconds = os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
         with self.log:
             self.log.seek(0)
             said = self.log.read()
@@ -90,9 +93,9 @@ class Trial:
         self.job, self.root, self.rng = job, root, rng
         out = self.new_folder()
         self.before = job.result(out) if job.all_or_nothing else None
-        earlier, began = {(path, path.stat().st_mtime_ns) for path in files_in(out)}, time.monotonic()
-        self.changes = self.start(out).succeed().changes
-        self.seconds, self.expected = time.monotonic() - began, job.result(out)
+        earlier = {(path, path.stat().st_mtime_ns) for path in files_in(out)}
+        unbroken = self.start(out).succeed()
+        self.changes, self.seconds, self.expected = unbroken.changes, unbroken.seconds, job.result(out)
         self.growth = sum(pages_of(path) for path in files_in(out) if (path, path.stat().st_mtime_ns) not in earlier)
         assert not (job.all_or_nothing and is_same(self.before, self.expected)), "the job changes nothing"
 
@@ -199,7 +202,7 @@ def main():
     parser.add_argument("--kills", type=int, default=6, help="for each command")
     parser.add_argument("--pairs", type=int, default=3, help="for each command")
     parser.add_argument("--full-disks", type=int, default=3, help="for each command")
-    parser.add_argument("--only", default="", metavar="TEXT", help="the commands with this in their names")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="the commands whose names hold this")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -215,7 +218,7 @@ def main():
         jobs = stress_jobs.jobs(root, lambda words: Process(words, root).succeed())
         inputs = {path: file_digest(path) for path in files_in(root) if "cache" not in path.parts}
         for name, job in jobs.items():
-            if options.only not in name:
+            if not re.search(options.only, name):
                 continue
             try:
                 counts = survive(Trial(job, root, random.Random(f"{options.seed} {name}")), options)
