@@ -91,7 +91,7 @@ def command_lines(scratch, out, size):
         "teach, clips": ["teach", inputs.clips(scratch, taught[0], 4), "--out", actions],
         "classify, a film whole": ["classify", actions, video],
         "classify --window": ["classify", actions, video, "--window", WINDOW_SECONDS],
-        "classify --window, the same again": ["classify", actions, video, "--window", WINDOW_SECONDS],
+        "classify --window, cached": ["classify", actions, video, "--window", WINDOW_SECONDS],
     }
 
 

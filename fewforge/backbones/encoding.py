@@ -33,7 +33,7 @@ from fewforge.media.sampling import sample_ranges, sample_windows
 from fewforge.media.timeline import Frame, Span, chunks
 from fewforge.utils.threads import at_once, mapped_ahead, side_by_side, worker_count
 
-__all__ = ["Source", "Window", "batched", "encode", "encode_windows", "encode_with_hashes", "read_windows"]
+__all__ = ["Source", "Window", "batched", "encode", "encode_with_hashes", "read_windows"]
 
 T = TypeVar("T")
 Change = Callable[[np.ndarray], np.ndarray]
@@ -79,21 +79,15 @@ def encode_with_hashes(backbone: Backbone, sources: Iterable[Source], change: Ch
             yield from _encode_ranges(backbone, video, spans, change)
 
 
-def encode_windows(
-    backbone: Backbone, video: Path | Item, window: float, step: float | None = None
-) -> Iterator[tuple[Span, Tensor]]:
-    """Each window's time range and (D,) features, which are those of the same range as an item.
-
-    Windows start every `step` seconds, by default one after another, and the last one ends with the video.
-    Raises UnreadableError where the video is damaged, after the windows before that place.
-    """
-    return ((one.span, one.features) for one in read_windows(backbone, video, window, step))
-
-
 def read_windows(
     backbone: Backbone, video: Path | Item, window: float, step: float | None = None, with_cuts: bool = False
 ) -> Iterator[Window]:
-    """Like `encode_windows`. `with_cuts`, the same pass also finds where the shot changes."""
+    """Each window's time range and features, which are those of the same range as an item.
+
+    Windows start every `step` seconds, by default one after another, and the last one ends with the video.
+    `with_cuts`, the same pass also finds where the shot changes.
+    Raises UnreadableError where the video is damaged, after the windows before that place.
+    """
     path, networks = as_item(video).path, len(backbone.encoders)
 
     def jobs(player: Player) -> Iterator[Job[tuple[Span, tuple[float, ...]]]]:

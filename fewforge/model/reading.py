@@ -10,8 +10,9 @@ from typing import Any
 from torch import Tensor
 
 from fewforge.backbones import Backbone
-from fewforge.backbones.encoding import Window, batched, encode, read_windows
+from fewforge.backbones.encoding import Window, batched, encode
 from fewforge.backbones.extraction import extract
+from fewforge.backbones.windows import cached_windows
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet
 from fewforge.media.finding import Finder, is_below
@@ -145,8 +146,8 @@ def read_entries(encoders: Encoders, paths: Iterable[Path], reading: Reading) ->
                     elif name == "pipe":
                         yield _piped(encoders.network, file)
                     else:
-                        windows = read_windows(
-                            encoders.network, item, reading.window or 0, reading.step, reading.with_cuts
+                        windows = cached_windows(
+                            encoders.network, item, reading.window or 0, reading.step, reading.with_cuts, reading.cache
                         )
                         yield from window_entries(file, root, windows)
                 except (InputError, OSError) as error:

@@ -7,7 +7,7 @@ from torchvision.models.video import mvit, resnet, swin_transformer
 
 from fewforge.backbones import Backbone
 from fewforge.backbones.clips import TORCHVISION_MODELS
-from fewforge.backbones.encoding import encode_windows
+from fewforge.backbones.encoding import read_windows
 from fewforge.backbones.frame_rates import at_rate
 from fewforge.media.synthetic import write_video
 from fewforge.media.videos import Frame, read_frames
@@ -77,7 +77,7 @@ def test_a_short_clip_fills_one_chunk(tmp_path):
     backbone = Backbone(f"r3d_18:{tmp_path / 'weights'}")
     expected = library_features("r3d_18", network, pictures, 16)
     assert distance(features_of(backbone, [tmp_path / "clip.mp4"]), expected) < 1e-5
-    ((_, window),) = encode_windows(backbone, tmp_path / "clip.mp4", window=1)
+    (window,) = (one.features for one in read_windows(backbone, tmp_path / "clip.mp4", window=1))
     assert distance(window, expected) < 1e-5
 
 

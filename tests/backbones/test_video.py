@@ -2,6 +2,7 @@
 
 import tracemalloc
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -11,16 +12,16 @@ from PIL import Image
 from torch.nn import functional as F
 
 from fewforge import Classifier
-from fewforge.backbones import Backbone
+from fewforge.backbones import Backbone, windows
 from fewforge.backbones.base import Encoder
 from fewforge.backbones.class_names import as_gerund, name_vectors
-from fewforge.backbones.encoding import encode, encode_windows
+from fewforge.backbones.encoding import encode, read_windows
 from fewforge.backbones.extraction import extract, extract_features, extract_items
 from fewforge.backbones.motion import MOTION
 from fewforge.errors import InputError
 from fewforge.features import FeatureSet, widths_of
 from fewforge.media import containers
-from fewforge.media.folders import Item
+from fewforge.media.folders import Item, as_item
 from fewforge.media.images import Preprocess
 from fewforge.media.timeline import Span
 from fewforge.media.videos import read_frames
@@ -182,7 +183,7 @@ def test_features_depend_on_time_and_not_on_the_file(backbone, tmp_path, decoded
 def test_a_window_equals_its_range_and_a_clip_of_its_frames(kind, backbone, tiny_dino, film, tmp_path):
     others = {"image network": str(tiny_dino), "chunks": [ChunkMeans()]}
     backbone, (path, frames) = in_float32(Backbone(others[kind])) if kind in others else backbone, film
-    spans, features = zip(*encode_windows(backbone, path, window=2, step=0.8), strict=True)
+    spans, features = zip(*((one.span, one.features) for one in read_windows(backbone, path, 2, 0.8)), strict=True)
     assert np.allclose(spans, [(0, 2), (0.8, 2.8), (1.6, 3.6), (2.4, 4.4), (3.2, 5)])
     ranges = [Item(path, "", span=span) for span in reversed(spans)]
     cuts = [frames[round(10 * span.start) : round(10 * span.end)] for span in spans]
@@ -192,7 +193,7 @@ def test_a_window_equals_its_range_and_a_clip_of_its_frames(kind, backbone, tiny
 
 
 def test_overlapping_windows_take_one_pass(backbone, film, decoded):
-    assert len(list(encode_windows(backbone, film[0], window=2, step=0.25))) == 13
+    assert len(list(read_windows(backbone, film[0], window=2, step=0.25))) == 13
     assert len(decoded) == len(set(decoded)) == 50
 
 
@@ -201,7 +202,7 @@ def test_windows_need_no_more_memory_in_a_longer_video(tmp_path):
     for seconds in (30, 30, 150):
         path = write_clip(tmp_path / f"{seconds}.mp4", [texture(0, 32)] * 2 * seconds, rate=2)
         tracemalloc.start()
-        assert sum(1 for _ in encode_windows(backbone, path, window=4, step=2)) == seconds // 2 - 1
+        assert sum(1 for _ in read_windows(backbone, path, window=4, step=2)) == seconds // 2 - 1
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]
@@ -210,7 +211,7 @@ def test_windows_need_no_more_memory_in_a_longer_video(tmp_path):
 @pytest.mark.parametrize(("window", "step"), [(0, 1), (1, -1), (float("nan"), 1), (float("inf"), 1), (10, 0.05)])
 def test_senseless_windows_are_refused(window, step, film):
     with pytest.raises(InputError, match="step"):
-        next(encode_windows(Backbone(MOTION), film[0], window, step))
+        next(read_windows(Backbone(MOTION), film[0], window, step))
 
 
 def test_ranges_have_their_own_digest_and_share_a_group(backbone, film, tmp_path, decoded):
@@ -284,3 +285,21 @@ def test_names_of_actions_are_also_read_as_gerunds():
     names = ("sit down", "wave", "brush hair", "see", "swing bat", "horse riding", "7 up", "猫")
     expected = ["sitting down", "waving", "brushing hair", "seeing", "swinging bat", "horse riding", "7 up", "猫"]
     assert list(map(as_gerund, names)) == expected
+
+
+def test_windows_come_from_the_cache_and_a_stopped_pass_leaves_no_gap(film, tmp_path, monkeypatch):
+    monkeypatch.setenv("FEWFORGE_CACHE", str(tmp_path))
+    monkeypatch.setattr(windows, "FILES_PER_COMMIT", 2)
+    backbone, video = Backbone(MOTION), as_item(film[0])
+
+    def listed(found):
+        return [(one.span, one.cuts, one.features.tolist()) for one in found]
+
+    expected = listed(read_windows(backbone, video, 1, 0.7, with_cuts=True))
+    assert len(listed(islice(windows.cached_windows(backbone, video, 1, 0.7, True, True), 3))) == 3 < len(expected)
+    assert listed(windows.cached_windows(backbone, video, 1, 0.7, True, True)) == expected
+    assert len(listed(windows.cached_windows(backbone, video, 1, 1, True, True))) < len(expected)
+    monkeypatch.setattr(windows, "read_windows", None)
+    assert listed(windows.cached_windows(backbone, video, 1, 0.7, True, True)) == expected
+    with pytest.raises(TypeError):
+        listed(windows.cached_windows(backbone, video, 1, 0.7, True, cache=False))
