@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import gc
 import importlib
 import io
 import logging
@@ -16,6 +17,8 @@ from fewforge.allocator import keep_freed_memory
 from fewforge.errors import InputError, explained
 
 RESUMABLE = ("extract", "pipeline", "reproduce", "demo", "fit")
+# With Python's own 700, looking for garbage while torch loads is a tenth of a short run.
+OBJECTS_PER_COLLECTION = 20_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -83,6 +86,7 @@ def program() -> int:
             os._exit(0)
 
     status = None
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     atexit.register(leave)  # The first to be registered runs last.
     status = main()
     return status

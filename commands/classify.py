@@ -1,7 +1,6 @@
 """`classify`: files or folders to class names and probabilities, as a stream."""
 
 import argparse
-import gc
 import sys
 from collections import Counter
 from contextlib import suppress
@@ -92,16 +91,13 @@ def main(argv: list[str]) -> int:
     arguments = parse(argv)
     if len(arguments.paths) <= MOST_LONE_FILES and all(path.is_file() for path in arguments.paths):
         load_graphs_ahead(arguments.model)
-    # Collecting garbage among torch's modules, as they load and again at exit, is a tenth of a short run.
-    gc.disable()
+
     from fewforge import Classifier
     from fewforge.model.answers import Answer, answer_entries, outcome_of, sort_answers, timeline_answers
     from fewforge.model.reading import read_entries
     from fewforge.model.rules import Rule
     from fewforge.utils.sorting import Sorter
 
-    gc.freeze()
-    gc.enable()
     model = Classifier.load(arguments.model, arguments.backbone)
     classes, reading = model.classes_.tolist(), reading_of(arguments, arguments.sort_into)
     reading = replace(reading, window=arguments.window, step=arguments.step, with_cuts=arguments.segments)

@@ -97,11 +97,20 @@ def model(taught, tmp_path):
     return shutil.copytree(taught / "model", tmp_path / "model")
 
 
+def stamps_in(model):
+    return {path.name.split(".")[1] for path in model.glob("*.safetensors")}
+
+
 def test_a_loaded_network_can_be_replaced(windows, encoder, tmp_path):
     network = load_network(path := shutil.copy(encoder, tmp_path / "network.safetensors"))
     network.provenance["note"] = "again"
     save_network(network, path)
     assert load_network(path).provenance["note"] == "again"
+
+
+def test_a_model_that_is_edited_in_place_keeps_none_of_its_old_files(windows, run, taught, model):
+    run("teach", taught / "more", "--from", model, "--out", model)
+    assert len(stamps_in(model)) == 1 and len(Classifier.load(model).classes_) == 3
 
 
 def test_a_reader_does_not_fail_a_save(windows, run, taught, model):
@@ -186,3 +195,12 @@ def test_a_model_answers_in_a_spawned_worker_and_names_every_encoding(taught):
     words = [sys.executable, *strict, "-c", IN_SPAWNED_WORKERS, taught / "model", next(taught.glob("more/*/*"))]
     done = subprocess.run(words, cwd=samples.ROOT, capture_output=True, text=True)
     assert done.returncode == 0 and f"{samples.ROOT / 'fewforge'}" not in done.stderr, done.stderr
+
+
+def test_a_network_is_the_same_after_a_mac_has_copied_it(tiny_siglip, tmp_path):
+    from fewforge.backbones.hub import fetch
+
+    copy = shutil.copytree(tiny_siglip, tmp_path / "copy")
+    for path in list(copy.iterdir()):
+        write(path.with_name(f"._{path.name}"), "attributes")
+    assert fetch(str(copy)).revision == fetch(str(tiny_siglip)).revision

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from fewforge.backbones.pretrained import Pretrained
-from fewforge.errors import InputError
+from fewforge.errors import DISK_FULL, InputError, error_code
+from fewforge.media.walking import is_clutter
 from fewforge.utils.files import digest, file_digest, read_json
 
 # Stored models know a folder by the digest of these files, so this list must never change.
@@ -35,6 +36,7 @@ def fetch(name: str, revision: str | None = None, check: Check | None = None, im
         check(name, read_json(folder / "config.json"))
     if is_local:
         files = sorted({path for pattern in REVISION_FILES for path in folder.glob(pattern)})
+        files = [path for path in files if not is_clutter(path.name)]
         model = Pretrained(str(folder.resolve()), folder, digest([file_digest(path) for path in files]))
     else:
         model = Pretrained(name, folder, folder.name)
@@ -63,10 +65,12 @@ def _complete(model: Pretrained, images_only: bool) -> None:
     """Other programs share the cache, and each downloads only the files that it reads."""
     from huggingface_hub import snapshot_download
 
+    from fewforge.utils.download_bar import DownloadBar
+
     if _missing_files(model) == []:
         return
     with _named_errors(model.name, "is only partly on this machine, and the rest could not be downloaded"):
-        snapshot_download(model.name, revision=model.revision, allow_patterns=FILES)
+        snapshot_download(model.name, revision=model.revision, allow_patterns=FILES, tqdm_class=DownloadBar)
         # Without a connection or a list of the commit's files, the client returns whatever is there.
         if _missing_files(model) is None and (images_only or not _has_text_files(model)):
             raise ConnectionError
@@ -108,6 +112,8 @@ def _named_errors(name: str, state: str) -> Iterator[None]:
             advice = "Check the name. If the model is private, run `hf auth login` or set HF_TOKEN."
         elif isinstance(error, RemoteEntryNotFoundError):
             advice = "It has no config.json. Choose a version of it that was saved by transformers or timm."
+        elif error_code(error) in DISK_FULL:
+            advice = "The disk is full. Free some space, or set HF_HOME to a folder on another disk."
         else:
             advice = "Check the name and the connection, or give a folder that holds the model."
         raise InputError(f"The model {name} {state} ({type(error).__name__}). {advice}") from error

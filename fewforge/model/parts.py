@@ -23,6 +23,7 @@ from fewforge.model.familiarity import Familiarity
 from fewforge.model.predictor import Predictor
 from fewforge.utils.files import DIGEST_LENGTH, written_whole
 from fewforge.utils.plugins import Plugin, Recorded
+from fewforge.utils.storage import UNMAPPED
 
 # A file can name only these and classes that the user has named, so loading it runs no code from it.
 KINDS = {
@@ -48,7 +49,7 @@ def write_rows(path: Path, rows: FeatureSet | None) -> dict[str, Any] | None:
 def read_rows(path: Path, entry: dict[str, Any] | None, width: int) -> FeatureSet | None:
     if entry is None:
         return None
-    tensors, classes = load_file(path), entry["classes"]
+    tensors, classes = load_file(path, backend=UNMAPPED), entry["classes"]
     count = len(tensors["labels"])
     shapes = {"features": (count, width), "hashes": (count, HASH_BYTES), "digests": (count, DIGEST_LENGTH // 2)}
     if (
@@ -80,7 +81,7 @@ def write_predictor(path: Path, predictor: Predictor) -> None:
 
 def read_predictor(path: Path) -> Predictor:
     optional: dict[str, Any] = dict.fromkeys(("head", "familiarity", "held_out"))
-    return Predictor(**optional | _nested(load_file(path)))
+    return Predictor(**optional | _nested(load_file(path, backend=UNMAPPED)))
 
 
 def check_predictor(predictor: Predictor, width: int, classes: int) -> None:

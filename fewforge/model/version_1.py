@@ -18,6 +18,7 @@ from fewforge.model.examples import anonymous, with_groups_per_class
 from fewforge.model.familiarity import Familiarity
 from fewforge.model.predictor import Predictor
 from fewforge.utils.feature_files import views_by_name
+from fewforge.utils.storage import UNMAPPED
 
 
 def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def upgrade_contents(contents: Contents, predictor_file: Path) -> None:
     contents.examples, contents.base = (
         rows and anonymous(with_groups_per_class(rows)) for rows in (contents.examples, contents.base)
     )
-    stored = load_file(predictor_file)
+    stored = load_file(predictor_file, backend=UNMAPPED)
     for kind in (CosineHead, LinearHead):
         prefix = f"{kind.__name__}."
         head = {name.removeprefix(prefix): tensor for name, tensor in stored.items() if name.startswith(prefix)}
