@@ -12,6 +12,7 @@ from fewforge.features import FeatureSet, Label
 from fewforge.media.near_copies import hash_distances
 from fewforge.methods.auto.defaults import Defaults, defaults_for
 from fewforge.methods.auto.space import squared_distances
+from fewforge.methods.linkage import joined_groups
 from fewforge.methods.look_alikes import LEAST_WIDTH, look_alike_groups
 from fewforge.model.plain_space import plain_space
 from fewforge.model.wrong_labels import doubt_labels
@@ -143,11 +144,8 @@ def _link_to_first(originals: Tensor, rows: Tensor, same: Callable[[Tensor, Tens
 
 def _joined(groups: Tensor, originals: Tensor) -> Tensor:
     """(N,) groups that also hold each copy with its original, even in another class."""
-    from scipy.sparse import coo_matrix
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_matrix((np.ones(len(groups)), (groups.numpy(), groups[originals].numpy())), (len(groups),) * 2)
-    return torch.from_numpy(connected_components(links, directed=False)[1])[groups].unique(return_inverse=True)[1]
+    pairs = torch.arange(len(groups)).repeat(2)
+    return joined_groups(torch.cat([groups, groups[originals]]), pairs)[: len(groups)].unique(return_inverse=True)[1]
 
 
 def _isolation(rows: FeatureSet, points: Tensor, groups: Tensor) -> Tensor:
