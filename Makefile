@@ -1,8 +1,13 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN := .venv/Scripts
+else
 PYTHON ?= python3
+BIN := .venv/bin
+endif
 DATA ?= $(or $(FEWFORGE_DATA),data)
 OUT ?= runs
 
-BIN := .venv/bin
 CLI := $(BIN)/python cli.py
 READY := .venv/.installed
 
@@ -16,13 +21,14 @@ KEYS = $(if $(call on,$(QUICK)),--quick) $(if $(DEVICES),--trainer.devices $(DEV
 	$(if $(PRECISION),--trainer.precision $(PRECISION)) $(if $(call on,$(WANDB)),--config wandb) $(ARGS)
 INPUTS = --data "$(DATA)" $(if $(FEATURES),--features "$(FEATURES)") $(if $(BACKBONE),--backbone "$(BACKBONE)")
 
-.PHONY: help install demo test lint stress gpu benchmark accuracy dashboard reproduce jhmdb image-folder video-folder $(PAPER_TARGETS)
+.PHONY: help install demo test lint stress installs gpu benchmark accuracy dashboard reproduce jhmdb image-folder video-folder $(PAPER_TARGETS)
 
 help:
 	@echo "install     create .venv; with CPU=1, without the CUDA libraries"
 	@echo "demo        run everything on synthetic data"
 	@echo "test, lint  the tests; ruff and mypy"
-	@echo "stress      kill commands at random moments, and fill their disk"
+	@echo "stress      kill the commands that write, run them in pairs, and fill their disk"
+	@echo "installs    use a wheel, a git URL and the lowest versions, outside the checkout"
 	@echo "gpu         every module and command on the accelerator, beside the CPU"
 	@echo "benchmark   speed beside peers"
 	@echo "accuracy    accuracy beside peers, on the image sets in DATA/domains"
@@ -55,6 +61,9 @@ lint: $(READY)
 
 stress: $(READY)
 	$(BIN)/python -m tests.stress
+
+installs: $(READY)
+	$(BIN)/python -m tests.installs
 
 gpu: $(READY)
 	$(BIN)/python -m benchmarks.devices $(ARGS)

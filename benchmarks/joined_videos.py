@@ -5,17 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from benchmarks.photos import data_folder
-from fewforge.backbones import Backbone
-from fewforge.backbones.encoding import Window, read_windows
-from fewforge.media import cuts
 from fewforge.media.folders import Item, known_group, read_class_folders
 from fewforge.media.synthetic import write_video
-from fewforge.media.timeline import Span
 from fewforge.media.videos import read_frames
-from fewforge.utils.files import cache_folder, digest, file_digest
+from fewforge.utils.files import cache_folder, digest
 
 CLIPS_PER_ACTION, CLIPS_PER_VIDEO = 6, 22
 
@@ -42,15 +37,6 @@ def joined_videos(items: Sequence[Item], actions: Sequence[str]) -> list[Joined]
         chosen += list(one_per_source.values())[:CLIPS_PER_ACTION]
     order = rng.permutation(len(chosen))
     return [_joined([chosen[row] for row in rows]) for rows in np.array_split(order, -(-len(order) // CLIPS_PER_VIDEO))]
-
-
-def cached_windows(backbone: Backbone, video: Path, window: float, step: float) -> list[Window]:
-    """What `classify --segments` reads of the video, kept beside it."""
-    stored = video.with_suffix(f".{digest(backbone.describe(), window, step, file_digest(Path(cuts.__file__)))}.pt")
-    if not stored.exists():
-        windows = read_windows(backbone, video, window, step, with_cuts=True)
-        torch.save([(tuple(one.span), one.features, one.cuts) for one in windows], stored)
-    return [Window(Span(*span), features, times) for span, features, times in torch.load(stored)]
 
 
 def _joined(clips: list[Item]) -> Joined:

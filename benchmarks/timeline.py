@@ -12,14 +12,15 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from benchmarks.joined_videos import Joined, cached_windows, jhmdb_items, joined_videos
+from benchmarks.joined_videos import Joined, jhmdb_items, joined_videos
 from benchmarks.video_sets import HALVES
 from fewforge import Classifier
 from fewforge.backbones import DEFAULT_VIDEO_BACKBONE, Backbone
 from fewforge.backbones.encoding import Window
 from fewforge.backbones.extraction import extract_items
+from fewforge.backbones.windows import cached_windows
 from fewforge.features import FeatureSet
-from fewforge.media.folders import Item, known_group
+from fewforge.media.folders import Item, as_item, known_group
 from fewforge.media.sampling import timeline_step
 from fewforge.methods.look_alikes import look_alike_groups
 from fewforge.model.answers import Answer, timeline_answers
@@ -88,7 +89,9 @@ def main() -> None:
     step = timeline_step(arguments.window, arguments.step)
     for name, actions in zip(HALF_NAMES, HALVES, strict=True):
         videos = joined_videos(items, actions)
-        windows = [cached_windows(backbone, video.path, arguments.window, step) for video in videos]
+        windows = [
+            list(cached_windows(backbone, as_item(video.path), arguments.window, step, True, True)) for video in videos
+        ]
         separate = [extract_items(backbone, video.clips).features for video in videos]
         asked = {known_group(clip) for video in videos for clip in video.clips}
         others = [item for item in items if item.label in actions and known_group(item) not in asked]

@@ -166,7 +166,10 @@ class FewShotData(LightningDataModule):
             drawn = self.novel_classes, self.validation_classes, self.seed, index if self.generalized else 0
             split = choose_split(self.index, self.split_file, *drawn)
             if split.base.sum() < 2:
-                raise InputError(f"The split leaves {int(split.base.sum())} base classes, but training needs two.")
+                raise InputError(
+                    f"The split leaves {int(split.base.sum())} base classes, but training needs two. "
+                    "Add classes, or make fewer of them novel or validation classes."
+                )
             runs.append(draw_run(self.index, split, index, self.seed, self.by_source, test_share))
         return runs
 

@@ -83,7 +83,8 @@ class ImageTextData(FewShotData):
             raise InputError(f"{self.path} has no text_features. Extract it with captions, or use `fewforge evaluate`.")
         elif bare := (~text.flatten(1).any(1)).nonzero()[:, 0].tolist():
             raise InputError(
-                f"Generating from text needs a caption for every image, but rows {name_some(bare)} have none."
+                f"Generating from text needs a caption for every image, but rows {name_some(bare)} have none. "
+                "Add captions, or remove those rows."
             )
 
     def inputs(self, rows: Tensor) -> Batch:

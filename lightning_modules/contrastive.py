@@ -60,7 +60,7 @@ class ContrastiveGeneration(Stage):
         super().__init__(network=network)
         self.save_hyperparameters(ignore=self.parts)
         if held_out and not class_names:
-            raise InputError("held_out needs class_names.")
+            raise InputError("held_out needs class_names. Give both, or neither.")
         held_out, reduced = held_out or [], width if width <= WIDEST else REDUCED_WIDTH
         fold_members = any(name in (class_names or ()) for held in held_out for name in held)
         self.generator = ContrastiveGenerator(

@@ -110,7 +110,10 @@ class StageCLI(LightningCLI):
         for name in SIZES:
             self.plain["model"].get("init_args", {}).pop(name, None)
         if not self.is_classifier and (stray := self.plain.pop("evaluation")["methods"]):
-            raise InputError(f"Only the classifier stage scores methods, but this one is given {stray}.")
+            raise InputError(
+                f"Only the classifier stage scores methods, but this one is given {stray}. "
+                "Move them to classifier.yaml."
+            )
         # A single stage reads the experiment's own networks, even in a fast_dev_run.
         inputs = str(scratch_folder(Path(options.out))) if self.in_pipeline and self.is_dev_run else options.out
         for key in ("model", "data", "evaluation"):

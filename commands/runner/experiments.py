@@ -33,7 +33,8 @@ class Experiment:
     def arguments(self, stage: str, needed_by: tuple[str, ...]) -> list[str]:
         if stage not in self.stages or stage in needed_by:
             raise InputError(
-                f"{needed_by[-1]} needs the stage {stage}, which {self.folder} lacks or which needs it in turn."
+                f"{needed_by[-1]} needs the stage {stage}, which {self.folder} lacks or which needs it in turn. "
+                f"Correct the {{out}}/NAME paths in its config."
             )
         path = self.folder / f"{stage}.yaml"
         configs, settings = [read_config(one) for one in lineage(path)], []

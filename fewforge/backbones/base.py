@@ -115,7 +115,10 @@ class Encoder(ABC):
         with torch.autocast(self.device.type, enabled=False):
             features = self.network(pixels.to(self.dtype).movedim(-1, 1)).float().cpu()
         if not features.isfinite().all():
-            raise InputError(f"The backbone {self.name} gave NaN or infinite features. Its weights are damaged.")
+            raise InputError(
+                f"The backbone {self.name} gave NaN or infinite features. Its weights are damaged. "
+                "Download or train it again."
+            )
         return features
 
 

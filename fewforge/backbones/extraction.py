@@ -58,7 +58,7 @@ def extract(
             if not isinstance(source, Path | Item):
                 keys[row] = None
             elif (key := cache_key(source, copy, marks_of)) is None:
-                results[row] = UnreadableError(f"{as_item(source).path} is not a file.")
+                results[row] = UnreadableError(f"{as_item(source).path} is not a file. Check its path.")
             elif found := stored.get(key):
                 results[row] = Encoded.from_bytes(found)
             elif cache and (found := _under_another_name(stored, source, copy)):

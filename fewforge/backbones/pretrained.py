@@ -106,4 +106,6 @@ def _load(model: Pretrained, kind: str, **options: Any) -> Any:
     try:
         return getattr(transformers, kind).from_pretrained(model.folder, trust_remote_code=False, **options)
     except Exception as error:  # Each family of models fails in its own way.
-        raise InputError(f"{model.name} could not be loaded: {error}") from error
+        raise InputError(
+            f"{model.name} could not be loaded. Download it again, or choose another. The cause: {error}"
+        ) from error

@@ -52,7 +52,9 @@ class TimmEncoder(Encoder):
             weights = load_file(self.model.folder / WEIGHTS)
             network.load_state_dict({name.removeprefix("timm_model."): value for name, value in weights.items()})
         except Exception as error:  # Each architecture checks its arguments in its own way.
-            raise InputError(f"{self.name} could not be loaded: {error}") from error
+            raise InputError(
+                f"{self.name} could not be loaded. Download it again, or choose another. The cause: {error}"
+            ) from error
         network.to(self.device, self.dtype).eval()
 
         def pooled(pixels: Tensor) -> Tensor:

@@ -47,7 +47,10 @@ class XClipEncoder(ClipEncoder):
         processor = read_processor(model)
         self.preprocess, self.mean, self.std = processor.preprocess, processor.mean, processor.std
         if not self.file.is_file() or self.settings["hidden_act"] not in ACTIVATIONS:
-            raise InputError(f"{self.name} is no X-CLIP that fewforge can run: that has one {WEIGHTS}, and a GELU.")
+            raise InputError(
+                f"{self.name} is no X-CLIP that fewforge can run: that has one {WEIGHTS}, and a GELU. "
+                "Choose another checkpoint."
+            )
         if self.preprocess.crop != self.settings["image_size"]:
             raise InputError(f"The processor of {self.name} gives another size than its config.json. Make them agree.")
         self.clip_frames, self.reads_text = self.settings["num_frames"], model.holds("text_model")

@@ -100,7 +100,10 @@ def check_task(pool: FeatureSet, task: Task) -> None:
     if min(task.shot, task.episodes, 1 if task.queries is None else task.queries) < 1:
         raise InputError("Shots, queries and episodes must each be at least 1.")
     if not 2 <= task.way <= len(pool.classes):
-        raise InputError(f"Cannot draw {task.way}-way episodes from {len(pool.classes)} novel classes.")
+        raise InputError(
+            f"Cannot draw {task.way}-way episodes from {len(pool.classes)} novel classes. "
+            "Lower the way, or add classes."
+        )
     needed = task.shot + (task.queries or 1)
     short = [
         f"{name} ({count})" for name, count in zip(pool.classes, pool.counts.tolist(), strict=True) if count < needed

@@ -11,6 +11,7 @@ import yaml
 
 from fewforge.errors import InputError, name_some
 from fewforge.utils.files import read_text
+from fewforge.utils.yaml_files import parse_yaml
 
 PARTS = ("base", "validation", "novel")
 PART_OF_KEY = {**{part: part for part in PARTS}, "train": "base", "val": "validation", "test": "novel"}
@@ -110,12 +111,9 @@ def _read_file(file: Path) -> Split | tuple[list[str], bool]:
 
 def _parse(file: Path, text: str) -> Any:
     """Every name stays text, so `007` and `no` stay as typed."""
-    try:
-        with suppress(json.JSONDecodeError):  # YAML covers JSON, but takes seconds over a list of images.
-            return json.loads(text, parse_int=str, parse_float=str)
-        return yaml.load(text.expandtabs(), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{file} is not valid JSON or YAML: {error}") from error
+    with suppress(json.JSONDecodeError, RecursionError):  # YAML covers JSON, but takes seconds over a list of images.
+        return json.loads(text, parse_int=str, parse_float=str)
+    return parse_yaml(text.expandtabs(), file, yaml.BaseLoader)
 
 
 def _whole_split(file: Path, content: dict[str, Any]) -> Split:

@@ -69,7 +69,8 @@ class StoredFeatures:
         split = choose_split(self.data, self.split_file, seed=self.seed, run=run)
         if leaked := [self.data.classes[index] for index in (known & split.novel).nonzero()[:, 0]]:
             raise InputError(
-                f"The model comes from another class split: it trained on the novel classes {name_some(leaked)}."
+                f"The model comes from another class split: it trained on the novel classes {name_some(leaked)}. "
+                "Use the model's own split."
             )
         return split
 

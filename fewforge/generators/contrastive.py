@@ -56,7 +56,8 @@ class ContrastiveGenerator(Network):
         """(N, K, T) captions to the (N, D) direction from the base centre to each image, or zeros without any."""
         if text.shape[2] != len(self.text_mean):
             raise InputError(
-                f"The generator takes text vectors of width {len(self.text_mean)}, but these have {text.shape[2]}."
+                f"The generator takes text vectors of width {len(self.text_mean)}, but these have {text.shape[2]}. "
+                "Use the text encoder that it was trained with."
             )
         whitened = torch.cat([self(part, member) for part in text.split(IMAGES_PER_PASS)])
         return whitened @ self.unwhitening * text.flatten(1).any(1, keepdim=True)

@@ -71,7 +71,10 @@ class ProtoGenerator(Network):
     def conditioned(self, condition: Condition, pruned: bool = True) -> "ConditionedGenerator":
         trained = self.settings["condition"]
         if condition != trained and (condition, trained) != ("heuristic", "learned"):
-            raise InputError(f"{condition}-proto cannot use a ProtoGAN that was trained with `condition: {trained}`.")
+            raise InputError(
+                f"{condition}-proto cannot use a ProtoGAN that was trained with `condition: {trained}`. "
+                f"Train one with `condition: {condition}`, or choose another method."
+            )
         return ConditionedGenerator(self, condition, pruned)
 
     def generate(self, shots: FeatureSet, count: int, rng: torch.Generator) -> Tensor:

@@ -69,7 +69,10 @@ class TextGenerator(Network):
         text = []
         for name, rows in zip(shots.classes, shots.rows_by_class, strict=True):
             if shots.text is None or not (present := shots.text[rows].any(2)).any():
-                raise InputError(f"The tcGAN generates from captions, but class {name} has none.")
+                raise InputError(
+                    f"The tcGAN generates from captions, but class {name} has none. "
+                    "Add a caption, or choose another method."
+                )
             text.append(shots.text[rows][present][torch.arange(count) % int(present.sum())])
         random = torch.randn(len(text) * count, RANDOM_WIDTH, generator=rng)
         return self.sample(self.snapshots[-1], torch.cat(text), random).unflatten(0, (-1, count))
@@ -78,7 +81,8 @@ class TextGenerator(Network):
         """One (B, D) feature for each of (B, T) captions, both in their own units."""
         if text.shape[1] != len(self.text_mean):
             raise InputError(
-                f"The tcGAN takes text vectors of width {len(self.text_mean)}, but these have {text.shape[1]}."
+                f"The tcGAN takes text vectors of width {len(self.text_mean)}, but these have {text.shape[1]}. "
+                "Use the text encoder that it was trained with."
             )
         features = network((text - self.text_mean) / self.text_scale, random)[0]
         return features.float() * self.feature_scale + self.feature_mean

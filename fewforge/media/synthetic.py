@@ -84,7 +84,7 @@ def draw_images(root: Path, classes: list[Kind], each: int, seed: int = 0, capti
             draw_frames(kind, random.Random(f"{seed} {kind} {number}"))[0].save(folder / f"{number:03}.png")
             if captions:
                 (folder / f"{number:03}.txt").write_text(
-                    "".join(phrase.format(**vars(kind)) + "\n" for phrase in PHRASES)
+                    "".join(phrase.format(**vars(kind)) + "\n" for phrase in PHRASES), "utf-8"
                 )
 
 

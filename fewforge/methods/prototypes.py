@@ -67,7 +67,9 @@ class Prototypes(Method):
         if self.generator is None:
             return pool.features
         if pool.text is None:
-            raise InputError("This method needs captions, but the data has no text_features.")
+            raise InputError(
+                "This method needs captions, but the data has no text_features. Add captions, or use image-only."
+            )
         if self._row_vectors is None or self._row_vectors[0] is not pool:
             self._row_vectors = pool, self.blend(pool.features, self.generator.embed(pool.text))
         return self._row_vectors[1]

@@ -149,7 +149,7 @@ def sort_answers(
         folder = {"unsure": UNSURE, "unknown": UNKNOWN}[withheld] if withheld else sorter.folder_of(answer.guess)
         try:
             if place.file is None:
-                raise InputError("its file was not found")
+                raise InputError("its file was not found. Say where it is with --files DIR.")
             sorter.place(place.file, folder)
         except (InputError, OSError) as error:
             if getattr(error, "errno", None) == errno.ENOSPC:  # Every further file would fail too.

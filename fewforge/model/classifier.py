@@ -276,7 +276,7 @@ class Classifier(Estimator):
         if self.is_detector:
             truths = [truth if truth in self.contents.classes else None for truth in truths]
         if len(answers) != len(truths):
-            raise InputError(f"There are {len(answers)} examples but {len(truths)} labels.")
+            raise InputError(f"There are {len(answers)} examples but {len(truths)} labels. Give one label for each.")
         if unknown := sorted(set(truths) - {None, *self.contents.classes}):
             log.warning("The model has no class %s, so all answers for them are wrong.", name_some(unknown))
         return float(np.mean([answer == truth for answer, truth in zip(answers, truths, strict=True)]))

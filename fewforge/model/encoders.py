@@ -144,7 +144,10 @@ class Encoders:
 
     def check_width(self, width: int) -> None:
         if self.views and width != self.width:
-            raise InputError(f"The model takes features of width {self.width}, but these have width {width}.")
+            raise InputError(
+                f"The model takes features of width {self.width}, but these have width {width}. "
+                "Extract them again with --backbone MODEL."
+            )
 
     def change_backbone(self, name: str | None) -> None:
         """Choose another backbone while there are no features. After that, only say where their networks are."""

@@ -59,7 +59,7 @@ def read_inputs(x: Any) -> Tensor | list[Any]:
         raise InputError("There is nothing in `x`. Give at least one path, image or feature row.")
     if all(isinstance(one, np.ndarray) and one.ndim < 2 for one in sources):
         if len({np.shape(one) for one in sources}) > 1:
-            raise InputError("The feature rows differ in width.")
+            raise InputError("The feature rows differ in width. Make them all with one backbone.")
         return finite_floats("features", np.atleast_2d(np.stack(sources)))
     return sources
 

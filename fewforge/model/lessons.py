@@ -83,7 +83,7 @@ def read_lesson(
 def _encoded(contents: Contents, x: Any, labels: list[Label], groups: Any, with_copies: bool) -> FeatureSet:
     with opened_inputs(x) as (inputs, lasting):
         if len(inputs) != len(labels):
-            raise InputError(f"There are {len(inputs)} examples but {len(labels)} labels.")
+            raise InputError(f"There are {len(inputs)} examples but {len(labels)} labels. Give one label for each.")
         names = _group_names(groups, len(labels))
         if isinstance(inputs, Tensor):
             own = [name or bytes_digest(row.tobytes()) for name, row in zip(names, inputs.numpy(), strict=True)]

@@ -77,7 +77,7 @@ def test_two_sets_of_files_in_a_folder_must_agree(evaluate, tmp_path):
         ("split.yaml", "novel: [a]\ntest: [b]", "`novel` and `test`"),
         ("split.yaml", "train: [a]\nval: [b]", "under `novel`"),
         ("split.yaml", "novel: [[a]]", "flat list"),
-        ("split.json", "[" * 5000, "not valid"),
+        ("split.json", "[" * 5000, "50 levels"),
         ("val.json", file_list(NAMES[:2]), "no novel classes"),
         ("novel.json", '{"label_names": ["a"], "image_labels": [0, -1]}', "labels -1"),
         ("test.csv", "filename,label\na.jpg,001.Bird\nb.jpg\n", "line 3"),
