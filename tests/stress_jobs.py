@@ -1,5 +1,6 @@
 """The commands that `make stress` runs, and how to tell that what they wrote is whole."""
 
+import os
 import re
 import shutil
 import sqlite3
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -14,12 +16,16 @@ import onnxscript  # noqa: F401  Imported before forking, as it takes seconds.
 import torch
 
 from fewforge import Classifier
+from fewforge.backbones.windows import cached_windows
 from fewforge.features import FeatureSet
-from fewforge.media.synthetic import draw_images, kinds
+from fewforge.media.folders import as_item
+from fewforge.media.synthetic import draw_images, kinds, write_video
 from fewforge.utils.files import file_digest
 from fewforge.utils.storage import load_network
 from lightning_modules.checkpoints import read_checkpoint
 from tests import samples
+from tests.backbones import tiny
+from tests.backbones.test_int8 import SETTINGS
 from tests.media.drawing import moving_patch, write_frames
 
 ADVICE = re.compile("Free some space|Delete that file")
@@ -162,6 +168,15 @@ def jobs(root: Path, run):
             lambda out: FeatureSet.load(out / "rows.npz").features,
         )
 
+    tiny.saved_model(root / "wide", "dinov2", SETTINGS["dinov2"])
+    tiny.write_json(root / "wide/preprocessor_config.json", {"size": 32})
+    write_video(root / "film.mp4", moving_patch((1, 0), 100))
+
+    def windows(out):
+        with mock.patch.dict(os.environ, FEWFORGE_CACHE=str(out / "cache")):
+            found = cached_windows(Classifier.load(model).network, as_item(root / "film.mp4"), 0.1, None, False, True)
+            return [window.features for window in found]
+
     def edit(*words, source="model", works_once=False):
         return Job(
             lambda out: ["teach", *words, "--from", out / "model", "--out", out / "model"],
@@ -214,6 +229,11 @@ def jobs(root: Path, run):
             through_a_small_cache,
             environment={"FEWFORGE_CACHE_GB": str(CACHE_BYTES / 1e9)},
         ),
+        "the cache of compiled graphs": Job(
+            lambda out: ["extract", root / "more", "--backbone", root / "wide", "--out", out / "rows.npz"],
+            lambda out: FeatureSet.load(out / "rows.npz").features,
+        ),
+        "the cache of windows": Job(lambda out: ["classify", model, root / "film.mp4", "--window=0.1"], windows),
         "teach": teach(),
         "teach --replace": teach("--replace", prepare=copy_of("model")),
         "teach --from": edit(root / "more"),

@@ -56,6 +56,8 @@ class TransformersEncoder(Encoder):
         return forward
 
     def lean_network(self) -> Forward:
+        if self.preprocess.crop < (self.lean or {}).get("patch_size", 1):
+            raise InputError(f"{self.name} is given pictures smaller than its patches. Check its image processor.")
         weights = Weights.open(self.model.folder / WEIGHTS, self.lean or {}, self.device, self.dtype)
         return VisionTransformer(weights, self.preprocess.crop, self.inner_views, self.int8)
 

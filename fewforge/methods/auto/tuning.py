@@ -36,6 +36,8 @@ MAY_SHRINK = (True, False, False)
 CURVATURES, VIEW_CURVATURE = (1.0, 0.02, 0.1), 0.1
 # Few examples cannot pull the factors far from their priors, so the optimiser arrives sooner.
 STEPS, STEPS_FOR_FEW, FEW_ROWS = 5, 3, 32
+# The views of clips differ more from task to task, and their weights take longer to settle.
+FURTHER_STEPS_FOR_CLIPS = 3
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,7 @@ def _most_probable(sample: Sample, start: Tunings, view_names: list[str], defaul
     lowest = -highest * torch.tensor([*MAY_SHRINK, *[True] * views])
     curvatures = torch.tensor([*CURVATURES, *[VIEW_CURVATURE] * views])
     steps = STEPS if len(sample.loss.members) > FEW_ROWS else STEPS_FOR_FEW
+    steps += FURTHER_STEPS_FOR_CLIPS if defaults.motion else 0
     return at(most_probable(misfit, torch.zeros_like(centres), (lowest, highest), curvatures, steps))
 
 
