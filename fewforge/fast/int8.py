@@ -155,8 +155,10 @@ def _hadamard() -> Tensor:
 
 @cache
 def has_int8() -> bool:
-    """Only x86 processors have been tried."""
-    return has_onednn() and importlib.util.find_spec("openvino") is not None
+    """Only x86 processors have been tried. With neither AVX-512 nor VNNI, int8 is no faster than float32."""
+    if not (has_onednn() and importlib.util.find_spec("openvino")):
+        return False
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" or largest_weight() == LARGEST_WEIGHTS[0]
 
 
 def _ops() -> Any:

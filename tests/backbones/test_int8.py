@@ -141,13 +141,14 @@ def test_products_do_not_overflow_without_vnni_and_nothing_is_reported():
     script = """
 import sys, torch
 from fewforge.fast.graphs import Threads, compiled
-from fewforge.fast.int8 import largest_weight, product_model
+from fewforge.fast.int8 import has_int8, largest_weight, product_model
 ones = torch.ones(200, 3072)
 for largest in (largest_weight(), 127):
     print(largest, compiled(product_model(ones, 200, largest), Threads(1))(ones[None].numpy())[0].min())
+assert not has_int8()
 assert not [name for name in sys.modules if "telemetry" in name or name.startswith("openvino.tools.ovc")]
 """
-    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=samples.ROOT, env=environment, text=True)
     largest, product, _, overflowed = map(float, printed.split())
     assert largest == 64 and product == pytest.approx(3072, rel=1e-3) and overflowed < 2000
