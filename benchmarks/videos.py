@@ -6,7 +6,6 @@ ship, and the peers' settings from the same data, in none of which it has a part
 
 import argparse
 import sys
-import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -24,10 +23,6 @@ from benchmarks.photos import data_folder
 from benchmarks.video_defaults import fit_video_defaults
 from benchmarks.video_sets import HALVES, load_jhmdb, load_synthetic, load_videos, with_classes, with_views
 from fewforge.allocator import keep_freed_memory
-from fewforge.backbones import DEFAULT_BACKBONE, DEFAULT_VIDEO_BACKBONE, Backbone
-from fewforge.backbones.encoding import batched
-from fewforge.backbones.extraction import extract_features
-from fewforge.media.folders import read_class_folders
 from fewforge.methods.auto import Auto
 from fewforge.methods.auto.defaults import MOTION_VIEWS, Defaults
 from fewforge.model.predictor import Predictor
@@ -35,7 +30,6 @@ from fewforge.reports.tables import Table
 from fewforge.reports.terminal import print_table
 
 COUNTS = (1, 3, 5)
-TIMED_EVERY, TIMED_BATCH = 7, 8
 TUNING_SEEDS = range(2000, 2004)
 PEER_FEATURES = {
     "appearance": lambda view: view.name not in MOTION_VIEWS,
@@ -118,28 +112,12 @@ def measure(domain: Domain, method: Callable, count: int, draws: int, settings: 
     return np.array(figures)
 
 
-def print_cost() -> None:
-    """The CPU time of the two defaults on the same clips, taken in turns and without the cache."""
-    items = read_class_folders(data_folder() / "domains" / "jhmdb_8").items[::TIMED_EVERY]
-    backbones, seconds = [Backbone(DEFAULT_VIDEO_BACKBONE), Backbone(DEFAULT_BACKBONE)], defaultdict(list)
-    for part, backbone in product([items[:1], *batched(items, TIMED_BATCH)], backbones):
-        start = time.process_time()
-        extract_features(backbone, part, cache=False)
-        seconds[backbone.name].append(time.process_time() - start)
-    # The first turn loads the weights.
-    rows = [[name, f"{sum(own[1:]) / len(items):.2f}"] for name, own in seconds.items()]
-    print_table(Table("", "Cost", ["backbone", "CPU seconds per clip"], rows))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=20)
-    parser.add_argument("--only", choices=("auto", "peers", "cost"))
+    parser.add_argument("--only", choices=("auto", "peers"))
     options = parser.parse_args()
     keep_freed_memory()
-    if options.only == "cost":
-        print_cost()
-        return
     warnings.filterwarnings("ignore", module="sklearn")
     methods = (AUTO_METHODS if options.only != "peers" else {}) | (PEER_METHODS if options.only != "auto" else {})
 
