@@ -119,7 +119,7 @@ def test_a_fine_tuned_classifier_gives_the_features_of_its_network(kind, tmp_pat
     network = getattr(classifier, "vision_model", None) or classifier.base_model
     vector = {"vit": class_token, "deit": class_token, "ijepa": patch_mean}.get(kind, pooled)
     assert_same(features_of(tmp_path), vector(network, pixels))
-    assert Backbone(str(tmp_path)).text_reader is None
+    assert not Backbone(str(tmp_path)).encoders[0].reads_text
 
 
 def test_a_fine_tuned_siglip_can_be_taught_under_class_names(tmp_path):
