@@ -31,10 +31,11 @@ LOAD = "import sys, numpy, fewforge; fewforge.Classifier(sys.argv[1]).transform(
 PICTURES_COMPARED, COLD_STARTS, WARM_CALLS = 32, 3, 30
 
 
-def use_fresh_cache(scratch):
+def use_fresh_cache(scratch, bf16=True):
     """From here on, this process and its children have a cache that holds only the compiled graphs."""
-    if not (weights := scratch / "weights").exists():
-        measured("-c", LOAD, f"{DEFAULT_BACKBONE}+{DEFAULT_VIDEO_BACKBONE}", FEWFORGE_CACHE=str(weights))
+    if not (weights := scratch / ("weights" if bf16 else "weights-without-bf16")).exists():
+        load = LOAD if bf16 else f"import {__name__} as jobs; jobs.without_bf16(); {LOAD}"
+        measured("-c", load, f"{DEFAULT_BACKBONE}+{DEFAULT_VIDEO_BACKBONE}", FEWFORGE_CACHE=str(weights))
     shutil.rmtree(scratch / "cache", ignore_errors=True)
     os.environ["FEWFORGE_CACHE"] = str(shutil.copytree(weights, scratch / "cache"))
     os.sync()  # The cache's first commit would otherwise wait for the whole copy to reach the disk.
@@ -65,7 +66,7 @@ def extract(name, make_folder, sizes, bf16, side, scratch):
         without_bf16()
     paths = sorted((folder := make_folder(scratch, *sizes)).glob("*/*"))
     if side == "ours":
-        use_fresh_cache(scratch)
+        use_fresh_cache(scratch, bf16)
         words = ["extract", str(folder), f"--out={scratch / 'rows.npz'}", f"--backbone={name}"]
         seconds, _ = timed(lambda: cli.main(words))
         features = FeatureSet.load(scratch / "rows.npz").outputs().features
