@@ -44,7 +44,7 @@ class Stopwatch(Checkpoint):
         Stopwatch.metrics = trainer.callback_metrics
 
     def on_train_batch_start(self, trainer, module, batch, index):
-        if (trainer.current_epoch, index) == (0, WARM_STEPS):
+        if trainer.current_epoch == 0 and index <= WARM_STEPS:
             self.start = now()
 
     def on_train_batch_end(self, trainer, module, outputs, batch, index):

@@ -17,10 +17,6 @@ HEADER = struct.Struct("<5i")
 MAX_VALUES = 2**20
 
 
-def holds_caffe_features(root: Path) -> bool:
-    return any(path.suffix == SUFFIX for path in walk(root))
-
-
 def read_caffe_features(root: Path) -> FeatureSet:
     """Average each video's chunks."""
     videos: dict[Path, list[Path]] = defaultdict(list)

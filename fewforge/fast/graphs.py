@@ -4,6 +4,7 @@ import importlib
 import queue
 import sys
 import threading
+import zlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -62,19 +63,22 @@ def compiled(model: Any, threads: Threads) -> Graph:
 
 def cached_graph(revision: str, part: Any, build: Callable[[], Any], threads: Threads, keep: bool) -> Graph:
     """The graph for one part of the weights of that revision. Without a sound file of it, `build` gives its model."""
-    file = cache_folder() / "graphs" / f"{digest(revision)}.{digest(part)}.{_machine()}"
-    early = _loading_ahead.pop(file).result() if threads.pictures == 1 and file in _loading_ahead else None
-    if early and early.compiled.get_property("INFERENCE_NUM_THREADS") <= threads.total:
-        return early
-    if graph := _read(file, threads):
-        return graph
+    folder, stem = cache_folder() / "graphs", f"{digest(revision)}.{digest(part)}"
+    files = list(folder.glob(f"{stem}.*"))
+    for file in files:
+        early = _loading_ahead.pop(file).result() if threads.pictures == 1 and file in _loading_ahead else None
+        if early and early.compiled.get_property("INFERENCE_NUM_THREADS") <= threads.total:
+            return early
+        if graph := _read(file, threads):
+            return graph
     graph = compiled(build(), threads)
     if keep:
         with suppress(OSError):  # The file only saves time.
-            for outdated in file.parent.glob(f"{file.stem}.*"):
-                outdated.unlink()
-            with written_whole(file) as partial:
-                partial.write_bytes(graph.compiled.export_model().getbuffer())
+            for file in files:
+                file.unlink(missing_ok=True)
+            content = graph.compiled.export_model().getbuffer()
+            with written_whole(folder / f"{stem}{_suffix(content)}") as partial:
+                partial.write_bytes(content)
     return graph
 
 
@@ -89,10 +93,15 @@ def load_ahead(revisions: Iterable[str]) -> None:
 
 def _read(file: Path, threads: Threads) -> Graph | None:
     with suppress(OSError, RuntimeError, ValueError):
-        if file.suffix == f".{_machine()}" and file.is_file():
-            mapped = openvino().tensor_from_file(str(file))
+        mapped = openvino().tensor_from_file(str(file))
+        if file.suffix == _suffix(mapped.data):
             return Graph(_core().import_model(mapped, "CPU", threads.settings()))
     return None
+
+
+def _suffix(content: Any) -> str:
+    """With a checksum, as a graph with damaged weights would load and give wrong features."""
+    return f".{_machine()}-{zlib.crc32(content):08x}"
 
 
 @cache

@@ -79,12 +79,15 @@ def test_features_depend_on_neither_the_batch_nor_the_threads(network):
 
 def test_compiled_graphs_are_kept_and_a_damaged_one_is_made_again(network, tmp_path, monkeypatch):
     monkeypatch.setenv("FEWFORGE_CACHE", str(tmp_path))
-    first, files = features(network, PICTURES[:1]), sorted(tmp_path.glob("graphs/*"))
-    for damage in (lambda content: b"", lambda content: content[: len(content) // 2], lambda content: content[::-1]):
-        files[0].write_bytes(damage(files[0].read_bytes()))
-        assert torch.equal(features(network, PICTURES[:1]), first)
-    files[0].rename(files[0].with_suffix(".older"))
-    assert torch.equal(features(network, PICTURES[:1]), first) and sorted(tmp_path.glob("graphs/*")) == files
+    first, count = features(network, PICTURES[:1]), len(list(tmp_path.glob("graphs/*")))
+    for damage in (
+        lambda file, content: file.write_bytes(b""),
+        lambda file, content: file.write_bytes(content[: len(content) // 2]),
+        lambda file, content: file.write_bytes(content[:20_000] + bytes(20_000) + content[40_000:]),
+        lambda file, content: file.rename(file.with_suffix(".older")),
+    ):
+        damage(file := min(tmp_path.glob("graphs/*")), file.read_bytes())
+        assert torch.equal(features(network, PICTURES[:1]), first) and len(list(tmp_path.glob("graphs/*"))) == count
     monkeypatch.setattr(int8_blocks, "blocks_model", None)
     assert torch.equal(features(network, PICTURES[:1]), first)
 
