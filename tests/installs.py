@@ -62,7 +62,7 @@ def newest(root):
     run(programs / "pip", "install", f"{next(root.glob('fewforge-*.whl'))}[onnx]", cwd=root)
     use(root, programs, "a wheel")
     run(programs / "pip", "uninstall", "--yes", "fewforge", cwd=root)
-    run(programs / "pip", "install", f"fewforge[onnx] @ git+{samples.ROOT.as_uri()}", cwd=root)
+    run(programs / "pip", "install", f"git+{samples.ROOT.as_uri()}", cwd=root)
     use(root, programs, "a git URL")
 
 
